@@ -1,0 +1,21 @@
+//! Generates the gRPC code. protox keeps the comments that reflection shows, and needs no protoc.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const FILES: [&str; 4] = [
+    "serviceca/v1/admin.proto",
+    "serviceca/v1/authority.proto",
+    "serviceca/v1/certificate.proto",
+    "serviceca/v1/trust.proto",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let descriptors = protox::compile(FILES, ["proto"])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure().compile_fds(descriptors)?;
+    Ok(())
+}
