@@ -1,1 +1,17 @@
+//! A certificate authority for services.
+//!
+//! Programs use [`client`] to call a running CA, and [`proto`] for its messages.
+
+mod authority;
+mod cli;
+pub mod client;
+mod cluster;
+mod grpc;
+mod http;
+mod pki;
+mod policy;
 pub mod proto;
+mod rotation;
+mod store;
+
+pub use cli::run;

@@ -1,0 +1,1 @@
+//! The use cases: issue, revoke, rotate, import.

@@ -1,0 +1,86 @@
+//! The command line.
+
+mod manifests;
+mod offline;
+mod remote;
+mod serve;
+mod storage;
+
+use std::{io, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Runs the `service-ca` command with this process's arguments.
+pub fn run() -> ExitCode {
+    let command = Cli::parse().command;
+    // kube and sqlx build their TLS from the process's provider. One that is already set will do.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // A read of standard input or an RSA key in the making must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(code) => code,
+        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A certificate authority for services
+#[derive(Parser)]
+#[command(name = "service-ca", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  service-ca serve
+  service-ca issue web.shop.svc --out tls/
+  service-ca status";
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(Box<serve::Args>),
+    #[command(flatten)]
+    Remote(Box<remote::Command>),
+    #[command(flatten)]
+    Offline(offline::Command),
+    Manifests(Box<manifests::Args>),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(service-ca completions bash)")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(args) => serve::run(*args).await,
+            Self::Remote(command) => remote::run(*command).await,
+            Self::Offline(command) => offline::run(command).await,
+            Self::Manifests(args) => manifests::run(*args).await,
+            Self::Completions { shell } => {
+                // clap_complete panics on a failed write, so it writes to memory.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "service-ca", &mut script);
+                io::Write::write_all(&mut io::stdout(), &script)?;
+                Ok(ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+/// Whether standard output was closed, as by `| head`. Such an error carries no context.
+fn reader_left(error: &anyhow::Error) -> bool {
+    let outermost = error.chain().next().and_then(|cause| cause.downcast_ref::<io::Error>());
+    outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

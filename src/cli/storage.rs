@@ -1,0 +1,1 @@
+//! The flags that say where the store and its seal key are.

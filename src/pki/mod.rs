@@ -1,0 +1,1 @@
+//! Names, keys, CSRs, certificates, bundles and signing. No I/O and no clock.

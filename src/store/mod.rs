@@ -1,0 +1,1 @@
+//! What the CA keeps, in sled or PostgreSQL.

@@ -1,0 +1,1 @@
+//! What other TLS stacks make of our certificates, and we of their files.

@@ -1,0 +1,1 @@
+//! The client commands, the agent and the Rust client.

@@ -1,0 +1,1 @@
+//! TrustBundles, workloads, managed webhooks and pods as callers.

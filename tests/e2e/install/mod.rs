@@ -1,0 +1,1 @@
+//! The manifests, the chart and what else is in deploy/.

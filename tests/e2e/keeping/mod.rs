@@ -1,0 +1,1 @@
+//! Nothing acknowledged is lost: stores, faults, backups and replicas.

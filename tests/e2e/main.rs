@@ -1,0 +1,13 @@
+//! Tests of the built binary against real tools. One test binary keeps the build short.
+
+// A test fails by panicking, in its helpers too.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod api;
+mod certificates;
+mod commands;
+mod extras;
+mod harness;
+mod install;
+mod keeping;
+mod publishing;

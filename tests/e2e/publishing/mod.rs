@@ -1,0 +1,1 @@
+//! Bundles and Secrets in a real cluster.
