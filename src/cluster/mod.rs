@@ -1,1 +1,4 @@
 //! Everything that touches Kubernetes.
+
+pub mod managed_webhook;
+pub mod trust_bundle;

@@ -1,0 +1,5 @@
+//! Custom CA bundles: the TrustBundle resource, its sources and its copies.
+
+mod resource;
+
+pub use resource::crd;
