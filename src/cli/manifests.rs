@@ -1,6 +1,237 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `service-ca manifests`: flags in, YAML out.
 
-pub async fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    net::SocketAddr,
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args as _, parser::ValueSource};
+
+use super::serve;
+use crate::cluster::{
+    managed_webhook,
+    manifests::{GRPC_PORT, HTTP_PORT, Installation, Storage, Webhooks},
+};
+
+/// Print the Kubernetes objects that install service-ca
+///
+/// The output is the same every time and holds no key. No cluster is contacted.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The namespace to install in
+    #[arg(long, default_value = "service-ca", value_parser = namespace)]
+    namespace: String,
+
+    /// The image, as built from deploy/Dockerfile
+    #[arg(long, default_value = concat!("service-ca:", env!("CARGO_PKG_VERSION")), value_parser = image)]
+    image: String,
+
+    /// Grant the right to patch workloads, for restart-on-change and mount-bundle. It is nearly
+    /// cluster-admin
+    #[arg(long)]
+    workloads: bool,
+
+    /// Start an empty store from the CA in this Secret's tls.crt and tls.key
+    #[arg(long, value_name = "SECRET", value_parser = object_name)]
+    initial_secret: Option<String>,
+
+    /// Keep the webhook configurations in this local file or folder in being, and print them too
+    #[arg(long, value_name = "PATH")]
+    manage_webhooks: Option<PathBuf>,
+
+    /// Keep the webhook configurations in this ConfigMap of yours in being
+    #[arg(long, value_name = "CONFIGMAP", value_parser = object_name)]
+    webhooks_configmap: Option<String>,
+
+    /// The volume's storage class [default: the cluster's]
+    #[arg(long, value_name = "CLASS", value_parser = object_name, conflicts_with = "store_secret")]
+    storage_class: Option<String>,
+
+    /// The volume's size
+    #[arg(long, value_name = "SIZE", default_value = "2Gi", value_parser = size, conflicts_with = "store_secret")]
+    storage_size: String,
+
+    /// Use PostgreSQL, at the URL under the key `uri` of this Secret. A `password` key is optional
+    #[arg(long, value_name = "SECRET", value_parser = object_name)]
+    store_secret: Option<String>,
+
+    /// How many pods to run. More than one needs --store-secret
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    replicas: u16,
+
+    /// Flags for `service-ca serve`. The RBAC and the ports follow them
+    #[arg(last = true, value_name = "SERVE_FLAGS")]
+    serve: Vec<String>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  service-ca manifests --namespace pki --image IMAGE | kubectl apply -f -
+  service-ca manifests --image IMAGE -- --watch-namespaces shop,billing --log-format json
+  service-ca manifests --image IMAGE --replicas 3 --store-secret postgres-app";
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let mut yaml = String::new();
+    for object in args.installation()?.objects()? {
+        yaml += "---\n";
+        yaml += &serde_saphyr::to_string(&object)?;
+    }
+    io::stdout().write_all(yaml.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn installation(self) -> Result<Installation> {
+        let mut flags = ServeFlags::parse(&self.serve)?;
+        flags.check_fit_for_a_pod()?;
+
+        let after_dashes = flags.0.remove("manage-webhooks").into_iter().flatten().map(Into::into);
+        let paths: Vec<PathBuf> = after_dashes.chain(self.manage_webhooks).collect();
+        let webhooks = match (paths.as_slice(), self.webhooks_configmap) {
+            ([], config_map) => config_map.map(Webhooks::Mounted),
+            ([path], None) => {
+                let given = managed_webhook::load(path)?.into_iter().map(|one| one.object);
+                Some(Webhooks::Given(given.collect()))
+            }
+            _ => bail!("give either one --manage-webhooks or --webhooks-configmap"),
+        };
+        let storage = match (self.store_secret, self.replicas) {
+            (Some(secret), replicas) => Storage::Database { secret, replicas },
+            (None, 1) => Storage::Volume { class: self.storage_class, size: self.storage_size },
+            (None, replicas) => bail!(
+                "{replicas} replicas need PostgreSQL, as sled is one process on one disk: add --store-secret"
+            ),
+        };
+        let watched = flags.values("watch-namespaces").iter().map(|name| {
+            namespace(name).with_context(|| format!("invalid --watch-namespaces {name:?}"))
+        });
+        let (grpc_port, http_port) =
+            (flags.port("listen", GRPC_PORT)?, flags.port("http-listen", HTTP_PORT)?);
+        ensure!(grpc_port != http_port, "--listen and --http-listen both have port {grpc_port}");
+        Ok(Installation {
+            namespace: self.namespace,
+            image: self.image,
+            grpc_port,
+            http_port,
+            watch_namespaces: watched.collect::<Result<_>>()?,
+            installer: !flags.0.contains_key("disable-installer"),
+            workloads: self.workloads,
+            initial_secret: self.initial_secret,
+            webhooks,
+            storage,
+            flags: flags.words(),
+        })
+    }
+}
+
+/// The flags given for `serve`, by long name. A switch has no values.
+struct ServeFlags(BTreeMap<String, Vec<String>>);
+
+impl ServeFlags {
+    fn parse(words: &[String]) -> Result<Self> {
+        let command = serve::Args::augment_args(clap::Command::new("serve"));
+        // This machine's variables say nothing about the pod.
+        let command = command.mut_args(|arg| arg.env(None)).no_binary_name(true);
+        let mut command = command.disable_help_flag(true).bin_name("service-ca serve");
+        let matches = command.try_get_matches_from_mut(words).map_err(|error| {
+            anyhow::anyhow!("{}", error.to_string().trim_start_matches("error: ").trim_end())
+        });
+        let matches = matches.context("serve would refuse the flags after `--`")?;
+        let given = command.get_arguments().filter_map(|arg| {
+            let id = arg.get_id().as_str();
+            matches.value_source(id).filter(|source| *source == ValueSource::CommandLine)?;
+            let values = matches.get_raw(id)?.filter(|_| arg.get_action().takes_values());
+            let values = values.map(|value| value.to_string_lossy().trim().into()).collect();
+            Some((arg.get_long()?.into(), values))
+        });
+        Ok(Self(given.collect()))
+    }
+
+    fn check_fit_for_a_pod(&self) -> Result<()> {
+        for flag in self.0.keys() {
+            match flag.as_str() {
+                "namespace" => bail!("put --namespace before `--`"),
+                "data-dir" => bail!("--data-dir cannot be moved: it is on the pod's volume"),
+                "store" => {
+                    bail!("--store would show the database's URL to all: use --store-secret")
+                }
+                "initial-cert" | "initial-key" => {
+                    eprintln!("warning: nothing is mounted for --{flag}; see --initial-secret");
+                }
+                "kubeconfig" | "seal-key-file" | "store-password-file" => {
+                    eprintln!("warning: nothing is mounted for --{flag}; add a volume of your own");
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn values(&self, flag: &str) -> &[String] {
+        self.0.get(flag).map_or(&[], Vec::as_slice)
+    }
+
+    fn port(&self, flag: &str, default: u16) -> Result<u16> {
+        let Some(text) = self.values(flag).last() else { return Ok(default) };
+        let address = text.parse::<SocketAddr>().ok();
+        let reachable =
+            address.filter(|address| address.port() != 0 && !address.ip().is_loopback());
+        reachable.map(|address| address.port()).with_context(|| {
+            format!("nothing could reach a pod at --{flag} {text}: try 0.0.0.0:{default} or [::]:{default}")
+        })
+    }
+
+    fn words(&self) -> Vec<String> {
+        let words = self.0.iter().flat_map(|(flag, values)| {
+            let switch = values.is_empty().then(|| format!("--{flag}"));
+            switch.into_iter().chain(values.iter().map(move |value| format!("--{flag}={value}")))
+        });
+        words.collect()
+    }
+}
+
+fn namespace(text: &str) -> Result<String> {
+    let name = text.trim();
+    ensure!(
+        is_label(name) && name.len() <= 63,
+        "use at most 63 lower-case letters, digits and dashes"
+    );
+    Ok(name.into())
+}
+
+fn object_name(text: &str) -> Result<String> {
+    let name = text.trim();
+    ensure!(
+        name.split('.').all(is_label) && name.len() <= 253,
+        "use a name of lower-case letters, digits, dashes and dots, with no namespace"
+    );
+    Ok(name.into())
+}
+
+fn is_label(text: &str) -> bool {
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    !text.is_empty() && text.bytes().all(allowed) && text.trim_matches('-') == text
+}
+
+fn image(text: &str) -> Result<String> {
+    let image = text.trim();
+    ensure!(
+        !image.is_empty() && image.bytes().all(|byte| byte.is_ascii_graphic()),
+        "write it like registry.example/service-ca:1.0"
+    );
+    Ok(image.into())
+}
+
+/// Kubernetes would take a bare number as bytes, and `m` as thousandths of one.
+fn size(text: &str) -> Result<String> {
+    let size = text.trim();
+    let number = size.strip_suffix('i').unwrap_or(size).strip_suffix(['M', 'G', 'T']);
+    let number = number.and_then(|number| number.parse::<f32>().ok());
+    ensure!(number.is_some_and(|n| n.is_finite() && n > 0.0), "write it like 2Gi or 500Mi");
+    Ok(size.into())
 }
