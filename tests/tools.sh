@@ -14,6 +14,7 @@ declare -A packages=(
   [grpcurl]=conda:grpcurl
   [helm]=conda:kubernetes-helm
   [initdb]=conda:postgresql
+  [jq]=conda:jq
   [keytool]=conda:openjdk
   [kube-apiserver]=conda:kubernetes-server=1.34
   [kube-controller-manager]=conda:kubernetes-server=1.34
@@ -27,6 +28,7 @@ declare -A packages=(
   [curl]=system:curl
   [git]=system:git
   [setpriv]=system:util-linux
+  [unshare]=system:util-linux
 )
 
 provide() {

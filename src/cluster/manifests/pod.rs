@@ -86,7 +86,7 @@ fn container(install: &Installation, configuration: &[Volume]) -> Container {
         resources: Some(ResourceRequirements {
             requests: Some([amount("cpu", "50m"), amount("memory", "128Mi")].into()),
             // Room for the passphrase hashing of a backup, and of a restore in the same container.
-            limits: Some([amount("memory", "1Gi")].into()),
+            limits: Some([amount("memory", "512Mi")].into()),
             claims: None,
         }),
         security_context: Some(SecurityContext {

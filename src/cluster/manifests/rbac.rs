@@ -73,7 +73,7 @@ fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
         rule("apiregistration.k8s.io", &["apiservices"], INJECT),
         rule("service-ca.dev", &["trustbundles"], &["get", "list", "watch"]),
         rule("service-ca.dev", &["trustbundles/status"], &["patch"]),
-        rule("", &["namespaces"], &["get", "list", "watch"]),
+        rule("", &["namespaces"], &["list", "watch"]),
         // Events about cluster-scoped objects go to `default`, which may not be watched.
         rule("", &["events"], &["create"]),
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
@@ -89,9 +89,9 @@ fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
 }
 
 fn watched_namespace_rules(install: &Installation) -> Vec<PolicyRule> {
-    let own = &["get", "list", "watch", "patch", "create", "delete"];
     let mut rules = vec![
-        rule("", &["configmaps", "secrets"], own),
+        rule("", &["configmaps"], &["get", "list", "watch", "patch", "create", "delete"]),
+        rule("", &["secrets"], &["get", "list", "watch", "patch", "create"]),
         rule("", &["services"], INJECT),
         rule("", &["pods"], &["get"]),
     ];

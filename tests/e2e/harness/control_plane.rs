@@ -103,6 +103,11 @@ impl ControlPlane {
         self.address
     }
 
+    /// What verifies the API server.
+    pub fn ca_file(&self) -> PathBuf {
+        self.dir.path().join("apiserver.crt")
+    }
+
     /// The admin's kubeconfig. The service gets its own from [`ControlPlane::install`].
     pub fn kubeconfig(&self) -> PathBuf {
         self.dir.path().join("admin.kubeconfig")
@@ -162,7 +167,7 @@ impl ControlPlane {
             "kind": "Config",
             "clusters": [{"name": "test", "cluster": {
                 "server": format!("https://{}", self.address),
-                "certificate-authority": self.dir.path().join("apiserver.crt"),
+                "certificate-authority": self.ca_file(),
             }}],
             "users": [{"name": name, "user": {"token": token}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],

@@ -15,6 +15,6 @@ pub use http::Response;
 pub use objects::decoded;
 pub use process::{Process, free_port};
 pub use service::{Refusal, Service, ServiceBuilder};
-pub use tool::{Output, Run, binary, run, tool, unprivileged};
+pub use tool::{Output, Run, binary, locate, run, tool, unprivileged};
 pub use wait::{eventually, eventually_within, throughout};
 pub use webhook::Webhook;

@@ -39,7 +39,7 @@ pub fn unprivileged(program: impl AsRef<Path>) -> Command {
 
 #[track_caller]
 fn supervised(program: &Path, options: &[&str]) -> Command {
-    let mut command = Command::new(locate(Path::new("setpriv")));
+    let mut command = Command::new(locate("setpriv"));
     command.args(options).args(["--pdeathsig=KILL", "--"]).arg(locate(program));
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy().to_uppercase();
@@ -51,8 +51,10 @@ fn supervised(program: &Path, options: &[&str]) -> Command {
     command
 }
 
+/// Where a program is on `PATH`.
 #[track_caller]
-fn locate(program: &Path) -> PathBuf {
+pub fn locate(program: impl AsRef<Path>) -> PathBuf {
+    let program = program.as_ref();
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.is_file());
     let Some(found) = found else {
