@@ -1,0 +1,288 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: trustbundles.service-ca.dev
+spec:
+  group: service-ca.dev
+  names:
+    kind: TrustBundle
+    plural: trustbundles
+    singular: trustbundle
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.certificates
+      name: Certificates
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A set of CA certificates, gathered from several sources and kept current.
+        properties:
+          spec:
+            description: Where the certificates come from, and where copies go.
+            properties:
+              sources:
+                description: The bundle holds these sources' certificates in this order, each once.
+                items:
+                  description: Exactly one of these fields.
+                  oneOf:
+                  - required:
+                    - serviceCA
+                  - required:
+                    - configMap
+                  - required:
+                    - secret
+                  - required:
+                    - inline
+                  - required:
+                    - systemRoots
+                  properties:
+                    configMap:
+                      description: The certificates under a key of a ConfigMap.
+                      properties:
+                        key:
+                          description: The key that holds PEM certificates, or one in DER.
+                          maxLength: 253
+                          pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: The object's namespace.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        optional:
+                          default: false
+                          description: >-
+                            Whether the bundle does without this source while the object or the key is
+                            absent.
+                          type: boolean
+                      required:
+                      - key
+                      - name
+                      - namespace
+                      type: object
+                    inline:
+                      description: PEM certificates.
+                      type: string
+                    secret:
+                      description: The certificates under a key of a Secret. Nothing else in it is published.
+                      properties:
+                        key:
+                          description: The key that holds PEM certificates, or one in DER.
+                          maxLength: 253
+                          pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: The object's namespace.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        optional:
+                          default: false
+                          description: >-
+                            Whether the bundle does without this source while the object or the key is
+                            absent.
+                          type: boolean
+                      required:
+                      - key
+                      - name
+                      - namespace
+                      type: object
+                    serviceCA:
+                      description: This CA's own roots, through every rotation.
+                      type: object
+                    systemRoots:
+                      description: The public roots of the machine or image that the service runs on.
+                      type: object
+                  type: object
+                maxItems: 64
+                minItems: 1
+                type: array
+              target:
+                description: Asks for a ConfigMap with this TrustBundle's name in each matching namespace.
+                nullable: true
+                properties:
+                  formats:
+                    default: []
+                    description: Formats beside PEM. pkcs12 adds truststore.p12, with the password changeit.
+                    items:
+                      enum:
+                      - pkcs12
+                      type: string
+                    type: array
+                  key:
+                    description: The key for the PEM bundle. The default is service-ca.crt.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                  namespaceSelector:
+                    description: The namespaces that get a copy. The default is all of them.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                type: object
+            required:
+            - sources
+            type: object
+          status:
+            description: What the service last made of the sources.
+            nullable: true
+            properties:
+              certificates:
+                default: 0
+                description: How many certificates the bundle holds.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              conditions:
+                default: []
+                description: >-
+                  Ready is False while a source is missing, garbled or unreadable, or the target
+                  is invalid.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              sha256:
+                default: ""
+                description: The SHA-256 of the PEM bundle, as in its targets' service-ca.dev/bundle-hash.
+                type: string
+              sources:
+                default: []
+                description: Each source, in the order of the spec.
+                items:
+                  properties:
+                    certificates:
+                      description: "How many certificates it gives: its last good ones while it is at fault."
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    message:
+                      description: What is wrong with it.
+                      type: string
+                    name:
+                      description: Which source this is.
+                      type: string
+                    state:
+                      description: Current, Absent (and optional), Missing, Garbled or Unreadable.
+                      type: string
+                  required:
+                  - certificates
+                  - name
+                  - state
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: TrustBundle
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

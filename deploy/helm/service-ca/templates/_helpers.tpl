@@ -1,0 +1,34 @@
+{{/* Names are fixed: a cluster has one CA, and its certificate names the Service `service-ca`. */}}
+{{- define "service-ca.labels" -}}
+{app.kubernetes.io/name: service-ca}
+{{- end }}
+
+{{- define "service-ca.metadata" -}}
+{name: service-ca, namespace: {{ quote .Release.Namespace }}, labels: {{ include "service-ca.labels" . }}}
+{{- end }}
+
+{{/* The namespaces in serve.watch-namespaces, which is a list or has commas, joined by commas. */}}
+{{- define "service-ca.watched" -}}
+{{ get .Values.serve "watch-namespaces" | join "," | nospace }}
+{{- end }}
+
+{{/* The port of an address. */}}
+{{- define "service-ca.port" -}}
+{{ splitList ":" . | last }}
+{{- end }}
+
+{{- define "service-ca.validate" }}
+{{- if and (gt (int .Values.replicas) 1) (not .Values.storeSecret) }}
+{{- fail "several replicas need PostgreSQL, as sled is one process on one disk: set storeSecret" }}
+{{- end }}
+{{- $instead := dict
+  "data-dir" "the data is on the pod's volume"
+  "manage-webhooks" "set webhooksConfigMap"
+  "namespace" "use helm's --namespace"
+  "store" "set storeSecret" }}
+{{- range $flag, $advice := $instead }}
+{{- if hasKey $.Values.serve $flag }}
+{{- fail (printf "serve.%s cannot be set: %s" $flag $advice) }}
+{{- end }}
+{{- end }}
+{{- end }}

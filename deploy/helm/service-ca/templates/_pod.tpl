@@ -1,0 +1,115 @@
+{{/* The pod template. src/cluster/manifests/pod.rs gives the reasons for its settings. */}}
+{{- define "service-ca.pod" }}
+{{- $labels := include "service-ca.labels" . }}
+{{- $grpcPort := get .Values.serve "listen" | default ":8443" | include "service-ca.port" }}
+{{- $httpPort := get .Values.serve "http-listen" | default ":8080" | include "service-ca.port" }}
+metadata:
+  labels: {{ $labels }}
+  annotations:
+    prometheus.io/scrape: "true"
+    prometheus.io/port: {{ quote $httpPort }}
+spec:
+  serviceAccountName: service-ca
+  enableServiceLinks: false
+  securityContext: {{ toJson .Values.podSecurityContext }}
+  {{- range $field := list "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+  {{- with get $.Values $field }}
+  {{ $field }}: {{ toJson . }}
+  {{- end }}
+  {{- end }}
+  containers:
+  - name: service-ca
+    image: {{ .Values.image | default (print "service-ca:" .Chart.AppVersion) | quote }}
+    args:
+    - serve
+    {{- range $flag, $value := .Values.serve }}
+    {{- if eq $flag "watch-namespaces" }}
+    {{- $value = include "service-ca.watched" $ | splitList "," | compact }}
+    {{- end }}
+    {{- if kindIs "slice" $value }}
+    {{- range $value }}
+    - {{ printf "--%s=%s" $flag . | quote }}
+    {{- end }}
+    {{- else if and $value (kindIs "bool" $value) }}
+    - --{{ $flag }}
+    {{- else if $value }}
+    - {{ printf "--%s=%s" $flag $value | quote }}
+    {{- end }}
+    {{- end }}
+    env:
+    - {name: SERVICE_CA_DATA_DIR, value: /var/lib/service-ca/data}
+    - {name: SERVICE_CA_LISTEN, value: "0.0.0.0:8443"}
+    - {name: SERVICE_CA_HTTP_LISTEN, value: "0.0.0.0:8080"}
+    - {name: TMPDIR, value: /var/lib/service-ca}
+    {{- if .Values.initialSecret }}
+    - {name: SERVICE_CA_INITIAL_CERT, value: /etc/service-ca/initial/tls.crt}
+    - {name: SERVICE_CA_INITIAL_KEY, value: /etc/service-ca/initial/tls.key}
+    {{- end }}
+    {{- if .Values.webhooksConfigMap }}
+    - {name: SERVICE_CA_MANAGE_WEBHOOKS, value: /etc/service-ca/webhooks}
+    {{- end }}
+    {{- with .Values.storeSecret }}
+    - name: SERVICE_CA_STORE
+      valueFrom:
+        secretKeyRef: {name: {{ quote . }}, key: uri}
+    - name: PGPASSWORD
+      valueFrom:
+        secretKeyRef: {name: {{ quote . }}, key: password, optional: true}
+    {{- end }}
+    ports:
+    - {name: grpc, containerPort: {{ $grpcPort }}}
+    - {name: http, containerPort: {{ $httpPort }}}
+    livenessProbe:
+      httpGet: {path: /healthz, port: http}
+      periodSeconds: 20
+      timeoutSeconds: 5
+    readinessProbe:
+      httpGet: {path: /readyz, port: http}
+      periodSeconds: 5
+      timeoutSeconds: 5
+    resources: {{ toJson .Values.resources }}
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities: {drop: [ALL]}
+      readOnlyRootFilesystem: true
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - {name: data, mountPath: /var/lib/service-ca}
+    {{- if .Values.initialSecret }}
+    - {name: initial, mountPath: /etc/service-ca/initial, readOnly: true}
+    {{- end }}
+    {{- if .Values.webhooksConfigMap }}
+    - {name: webhooks, mountPath: /etc/service-ca/webhooks, readOnly: true}
+    {{- end }}
+    {{- if .Values.storeSecret }}
+    - {name: store, mountPath: /etc/service-ca/store, readOnly: true}
+    {{- end }}
+    {{- range .Values.extraVolumeMounts }}
+    - {{ toJson . }}
+    {{- end }}
+  {{- if or .Values.initialSecret .Values.webhooksConfigMap .Values.storeSecret .Values.extraVolumes }}
+  volumes:
+  {{- with .Values.initialSecret }}
+  - {name: initial, secret: {secretName: {{ quote . }}, optional: true}}
+  {{- end }}
+  {{- with .Values.webhooksConfigMap }}
+  - {name: webhooks, configMap: {name: {{ quote . }}}}
+  {{- end }}
+  {{- with .Values.storeSecret }}
+  - {name: store, secret: {secretName: {{ quote . }}}}
+  - {name: data, emptyDir: {}}
+  {{- end }}
+  {{- range .Values.extraVolumes }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- end }}
+  {{- if .Values.storeSecret }}
+  topologySpreadConstraints:
+  {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+  - topologyKey: {{ . }}
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector: {matchLabels: {{ $labels }}}
+  {{- end }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,118 @@
+{{- define "service-ca.watchedNamespaceRules" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, patch, create, delete]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, patch, create]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get]
+{{- if .Values.workloads }}
+- apiGroups: [apps]
+  resources: [daemonsets, deployments, statefulsets]
+  verbs: [get, list, watch, patch]
+{{- end }}
+{{- end }}
+
+{{- $labels := include "service-ca.labels" . }}
+{{- $watched := include "service-ca.watched" . | splitList "," | compact }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{ include "service-ca.metadata" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: service-ca, labels: {{ $labels }}}
+rules:
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  verbs: [get, list, watch, patch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [get, list, watch, patch]
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  verbs: [get, list, watch, patch]
+- apiGroups: [service-ca.dev]
+  resources: [trustbundles]
+  verbs: [get, list, watch]
+- apiGroups: [service-ca.dev]
+  resources: [trustbundles/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+{{- if not (get .Values.serve "disable-installer") }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [create]
+{{- if .Values.webhooksConfigMap }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  verbs: [create, delete]
+{{- end }}
+{{- end }}
+{{- if not $watched }}
+{{- include "service-ca.watchedNamespaceRules" . }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: service-ca, labels: {{ $labels }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: service-ca}
+subjects:
+- {kind: ServiceAccount, name: service-ca, namespace: {{ quote .Release.Namespace }}}
+
+{{- range $namespace := append $watched .Release.Namespace | uniq }}
+{{- $elects := and $.Values.storeSecret (eq $namespace $.Release.Namespace) }}
+{{- if or $watched $elects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: service-ca, namespace: {{ quote $namespace }}, labels: {{ $labels }}}
+rules:
+{{- if $watched }}
+{{- include "service-ca.watchedNamespaceRules" $ }}
+{{- end }}
+{{- if $elects }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [service-ca]
+  verbs: [get, patch]
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: service-ca, namespace: {{ quote $namespace }}, labels: {{ $labels }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: service-ca}
+subjects:
+- {kind: ServiceAccount, name: service-ca, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+{{- end }}
+
+{{- range $name, $verb := dict "service-ca-admin" "admin" "service-ca-auditor" "audit" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: {{ $name }}, labels: {{ $labels }}}
+rules:
+- apiGroups: [service-ca.dev]
+  resources: [authorities]
+  verbs: [{{ $verb }}]
+{{- end }}

@@ -1,0 +1,54 @@
+# The image, as built from deploy/Dockerfile. Empty means service-ca:APP_VERSION.
+image: ""
+
+# Any flag of `service-ca serve`, without its dashes. The RBAC and the ports follow them.
+serve: {}
+#  ca-lifetime: 5y
+#  disable-installer: true
+#  watch-namespaces: [shop, billing]
+
+# The right to patch workloads, for restart-on-change and mount-bundle. It is nearly cluster-admin.
+workloads: false
+
+# A Secret with the tls.crt and tls.key of a CA that an empty store starts from.
+initialSecret: ""
+
+# A ConfigMap of webhook configurations to keep in being.
+webhooksConfigMap: ""
+
+# The volume of the sled store. An empty class means the cluster's default.
+storage:
+  class: ""
+  size: 2Gi
+
+# A Secret with a PostgreSQL URL under `uri`, and optionally a `password`. It replaces the volume.
+storeSecret: ""
+
+# More than one needs storeSecret.
+replicas: 1
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    # Room for the passphrase hashing of a backup, and of a restore in the same container.
+    memory: 512Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile:
+    type: RuntimeDefault
+
+imagePullSecrets: []
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+# For serve flags that name a file of yours, such as seal-key-file.
+extraVolumes: []
+extraVolumeMounts: []
