@@ -1,1 +1,40 @@
-//! Names, keys, CSRs, certificates, bundles and signing. No I/O and no clock.
+//! Names, keys, requests, certificates and signing. Nothing here does I/O or reads a clock.
+
+mod bundle;
+mod certificate;
+mod constraints;
+mod crypto;
+mod csr;
+mod der;
+mod duration;
+mod import;
+mod issuer;
+mod name;
+mod pem;
+mod pkcs12;
+mod private_key;
+mod public_key;
+mod revocation;
+mod seal;
+mod serial;
+mod signature;
+mod template;
+mod text;
+mod verify;
+
+pub use bundle::Bundle;
+pub use certificate::{Certificate, CertificateError, chain_pem};
+pub use crypto::{CryptoError, random, sha256};
+pub use csr::{Csr, CsrError};
+pub use duration::{DurationError, format_duration, parse_duration};
+pub use import::{ImportError, Imported, read_roots};
+pub use issuer::{BACKDATE, Issuer, Leaf};
+pub use name::{Name, NameError, Names};
+pub use pkcs12::{PKCS12_PASSWORD, keystore_pkcs12};
+pub use private_key::{KeyAlgorithm, KeyError, PrivateKey};
+pub use public_key::{AuthorityId, KeyId, PublicKey};
+pub use revocation::{RevocationReason, Revoked, crl_pem};
+pub use seal::{SealError, SealKey};
+pub use serial::{Serial, SerialError};
+pub use text::{quote, text};
+pub use verify::{VerifyError, verify};

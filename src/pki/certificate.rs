@@ -1,0 +1,291 @@
+//! Certificates, ours and other people's.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
+use x509_parser::asn1_rs::FromDer as _;
+use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::{GeneralName, ParsedExtension};
+use x509_parser::time::ASN1Time;
+
+use super::constraints::Constraints;
+use super::pem::{self, Kind, PemError};
+use super::signature::{SignatureError, Signed};
+use super::{Name, PublicKey, Serial, der, text};
+
+/// A certificate that is parsed once and cheap to clone.
+#[derive(Clone)]
+pub struct Certificate(Arc<Parsed>);
+
+struct Parsed {
+    der: Vec<u8>,
+    serial: Vec<u8>,
+    subject: Vec<u8>,
+    issuer: Vec<u8>,
+    not_before: Timestamp,
+    not_after: Timestamp,
+    key: PublicKey,
+    extensions: Extensions,
+    self_signed: OnceLock<bool>,
+}
+
+impl Certificate {
+    pub fn from_der(der: Vec<u8>) -> Result<Self, CertificateError> {
+        let Ok(([], x509)) = X509Certificate::from_der(&der) else {
+            return Err(CertificateError::Malformed);
+        };
+        Ok(Self(Arc::new(Parsed {
+            serial: x509.raw_serial().to_vec(),
+            subject: x509.subject().as_raw().to_vec(),
+            issuer: x509.issuer().as_raw().to_vec(),
+            not_before: instant(x509.validity().not_before),
+            not_after: instant(x509.validity().not_after),
+            key: PublicKey::new(x509.public_key()),
+            extensions: Extensions::new(&x509).ok_or(CertificateError::Malformed)?,
+            self_signed: OnceLock::new(),
+            der,
+        })))
+    }
+
+    /// Every certificate in a PEM or DER file, which must hold at least one.
+    pub fn parse_all(file: &[u8]) -> Result<Vec<Self>, CertificateError> {
+        let text = text(file);
+        let certificates: Vec<Self> = pem::blocks(&text)
+            .filter(|block| block.kind() == Kind::Certificate)
+            .map(|block| Self::from_der(block.decode()?))
+            .collect::<Result<_, _>>()?;
+        if !certificates.is_empty() {
+            return Ok(certificates);
+        }
+        let missing = Kind::found_in(&text).map_or(CertificateError::Missing, CertificateError::Other);
+        Ok(vec![Self::from_der(file.to_vec()).map_err(|_| missing)?])
+    }
+
+    pub fn der(&self) -> &[u8] {
+        &self.0.der
+    }
+
+    pub fn to_pem(&self) -> String {
+        pem::encode("CERTIFICATE", self.der())
+    }
+
+    /// `None` if this CA cannot have issued it.
+    pub fn serial(&self) -> Option<Serial> {
+        Serial::from_bytes(&self.0.serial)
+    }
+
+    pub fn serial_hex(&self) -> String {
+        match self.0.serial.as_slice() {
+            [0, unsigned @ ..] if !unsigned.is_empty() => hex::encode(unsigned),
+            serial => hex::encode(serial),
+        }
+    }
+
+    /// The valid DNS names and addresses among its alternative names.
+    pub fn names(&self) -> &[Name] {
+        &self.0.extensions.names
+    }
+
+    pub fn subject(&self) -> String {
+        der::describe_name(&self.0.subject)
+    }
+
+    pub fn issuer(&self) -> String {
+        der::describe_name(&self.0.issuer)
+    }
+
+    pub fn same_subject(&self, other: &Certificate) -> bool {
+        self.0.subject == other.0.subject
+    }
+
+    pub fn not_before(&self) -> Timestamp {
+        self.0.not_before
+    }
+
+    pub fn not_after(&self) -> Timestamp {
+        self.0.not_after
+    }
+
+    pub fn is_valid_at(&self, now: Timestamp) -> bool {
+        (self.not_before().as_second()..=self.not_after().as_second()).contains(&now.as_second())
+    }
+
+    pub fn public_key(&self) -> &PublicKey {
+        &self.0.key
+    }
+
+    pub fn is_ca(&self) -> bool {
+        self.0.extensions.is_ca
+    }
+
+    pub fn is_self_signed(&self) -> bool {
+        *self.0.self_signed.get_or_init(|| {
+            let Extensions { key_id, issuer_key_id, .. } = &self.0.extensions;
+            match self.check_signature(self) {
+                Ok(()) => true,
+                Err(SignatureError::Wrong) if self.0.key.check().is_ok() => false,
+                // No client checks a root's own signature, so one made with SHA-1 still serves.
+                Err(_) => self.names_issuer(self) && (issuer_key_id.is_none() || issuer_key_id == key_id),
+            }
+        })
+    }
+
+    /// Whether it names `issuer` and bears its signature.
+    pub fn is_signed_by(&self, issuer: &Certificate) -> bool {
+        self.check_signature(issuer).is_ok()
+    }
+
+    /// Whether it lists client authentication as a purpose.
+    pub fn client_auth(&self) -> bool {
+        self.0.extensions.purposes.is_some_and(|purposes| purposes.client)
+    }
+
+    /// Whether certificates below this CA can authenticate clients.
+    pub fn allows_client_auth(&self) -> bool {
+        self.0.extensions.purposes.is_none_or(|purposes| purposes.client)
+    }
+
+    pub fn signs_crls(&self) -> bool {
+        self.0.extensions.usage.is_none_or(|usage| usage.crl_sign())
+    }
+
+    /// How many intermediates may follow this CA.
+    pub fn path_limit(&self) -> Option<u32> {
+        self.0.extensions.path_limit
+    }
+
+    pub fn is_constrained(&self) -> bool {
+        self.constraints().is_some()
+    }
+
+    /// The first of `names` that this CA's name constraints reject.
+    pub fn forbids<'a>(&self, names: &'a [Name]) -> Option<&'a Name> {
+        let constraints = self.constraints()?;
+        names.iter().find(|name| !constraints.allow(name))
+    }
+
+    pub(super) fn allows_server_auth(&self) -> bool {
+        self.0.extensions.purposes.is_none_or(|purposes| purposes.server)
+    }
+
+    pub(super) fn signs_certificates(&self) -> bool {
+        self.0.extensions.usage.is_none_or(|usage| usage.key_cert_sign())
+    }
+
+    pub(super) fn constraints(&self) -> Option<&Constraints> {
+        self.0.extensions.constraints.as_deref()
+    }
+
+    pub(super) fn subject_der(&self) -> &[u8] {
+        &self.0.subject
+    }
+
+    pub(super) fn key_identifier(&self) -> Option<&[u8]> {
+        self.0.extensions.key_id.as_deref()
+    }
+
+    pub(super) fn names_issuer(&self, issuer: &Certificate) -> bool {
+        self.0.issuer == issuer.0.subject
+    }
+
+    pub(super) fn check_signature(&self, issuer: &Certificate) -> Result<(), SignatureError> {
+        let signed = self.names_issuer(issuer).then(|| Signed::parse(self.der())).flatten();
+        signed.ok_or(SignatureError::Wrong)?.verify(issuer.public_key())
+    }
+
+    /// Parses it again, for the details that only an import or a rotation needs.
+    pub(super) fn x509(&self) -> Option<X509Certificate<'_>> {
+        Some(X509Certificate::from_der(self.der()).ok()?.1)
+    }
+}
+
+pub fn chain_pem(chain: &[Certificate]) -> String {
+    chain.iter().map(Certificate::to_pem).collect()
+}
+
+/// "Never expires" is written 9999-12-31, a day after the last timestamp.
+fn instant(time: ASN1Time) -> Timestamp {
+    Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
+}
+
+impl PartialEq for Certificate {
+    fn eq(&self, other: &Self) -> bool {
+        self.der() == other.der()
+    }
+}
+
+impl Eq for Certificate {}
+
+impl fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Certificate({}, {})", self.subject(), self.serial_hex())
+    }
+}
+
+#[derive(Default)]
+struct Extensions {
+    names: Vec<Name>,
+    is_ca: bool,
+    path_limit: Option<u32>,
+    usage: Option<x509_parser::extensions::KeyUsage>,
+    purposes: Option<Purposes>,
+    constraints: Option<Box<Constraints>>,
+    key_id: Option<Vec<u8>>,
+    issuer_key_id: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Copy)]
+struct Purposes {
+    server: bool,
+    client: bool,
+}
+
+impl Extensions {
+    fn new(x509: &X509Certificate<'_>) -> Option<Self> {
+        let mut found = Self::default();
+        for extension in x509.extensions() {
+            match extension.parsed_extension() {
+                ParsedExtension::SubjectAlternativeName(list) => {
+                    found.names.extend(list.general_names.iter().filter_map(|name| match name {
+                        GeneralName::DNSName(name) => {
+                            name.parse().ok().filter(|name| matches!(name, Name::Dns(_)))
+                        }
+                        GeneralName::IPAddress(octets) => Name::from_octets(octets),
+                        _ => None,
+                    }));
+                }
+                ParsedExtension::BasicConstraints(basic) => {
+                    (found.is_ca, found.path_limit) = (basic.ca, basic.path_len_constraint);
+                }
+                ParsedExtension::KeyUsage(usage) => found.usage = Some(*usage),
+                // OpenSSL and webpki do not take "any purpose" for these two.
+                ParsedExtension::ExtendedKeyUsage(usage) => {
+                    let (server, client) = (usage.server_auth, usage.client_auth);
+                    found.purposes = Some(Purposes { server, client });
+                }
+                ParsedExtension::NameConstraints(constraints) => {
+                    found.constraints = Some(Box::new(Constraints::new(constraints)?));
+                }
+                ParsedExtension::SubjectKeyIdentifier(id) => found.key_id = Some(id.0.to_vec()),
+                ParsedExtension::AuthorityKeyIdentifier(issuer) => {
+                    found.issuer_key_id = issuer.key_identifier.as_ref().map(|id| id.0.to_vec());
+                }
+                _ => {}
+            }
+        }
+        Some(found)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CertificateError {
+    #[error("no certificate found: expected PEM or DER")]
+    Missing,
+    #[error("no certificate found, only {0}")]
+    Other(&'static str),
+    #[error("a certificate is unreadable: {0}")]
+    Pem(#[from] PemError),
+    #[error("a certificate is damaged: it is not valid X.509")]
+    Malformed,
+}

@@ -1,0 +1,90 @@
+//! Key stores and trust stores for Java.
+
+use p12_keystore::{KeyStore, KeyStoreEntry, PrivateKeyChain};
+use yasna::models::ObjectIdentifier;
+use yasna::{DERWriter, Tag};
+
+use super::{Certificate, CryptoError, PrivateKey, sha256};
+
+/// Java's customary password. It protects nothing: access to the file does.
+pub const PKCS12_PASSWORD: &str = "changeit";
+
+/// A key with its chain, leaf first, under the alias `tls`.
+pub fn keystore_pkcs12(key: &PrivateKey, chain: &[Certificate]) -> Result<Vec<u8>, CryptoError> {
+    let write = || {
+        let certificates = chain.iter().map(|each| p12_keystore::Certificate::from_der(each.der()));
+        let entry = PrivateKeyChain::new(
+            key.public_key().identifier(),
+            p12_keystore::PrivateKey::from_der(&key.to_pkcs8())?,
+            certificates.collect::<Result<Vec<_>, _>>()?,
+        );
+        let mut store = KeyStore::new();
+        store.add_entry("tls", KeyStoreEntry::PrivateKeyChain(entry));
+        store.writer(PKCS12_PASSWORD).encryption_iterations(ROUNDS).mac_iterations(ROUNDS).write()
+    };
+    write().map_err(|_| CryptoError)
+}
+
+/// The least that FIPS providers accept. Stretching a public password further only costs time.
+const ROUNDS: u32 = 1000;
+
+/// Neither encrypted nor authenticated, like the JDK's own `cacerts`, so any password opens it.
+///
+/// p12-keystore always adds random salts, and a value that changes would be published without end.
+pub(super) fn trust_store(certificates: &[Certificate]) -> Vec<u8> {
+    let bags = yasna::construct_der(|writer| {
+        writer.write_sequence(|bags| {
+            certificates.iter().for_each(|certificate| write_bag(bags.next(), certificate));
+        });
+    });
+    let safes = yasna::construct_der(|writer| {
+        writer.write_sequence(|safes| write_content(safes.next(), DATA, &bags));
+    });
+    yasna::construct_der(|writer| {
+        writer.write_sequence(|store| {
+            store.next().write_u8(3);
+            write_content(store.next(), DATA, &safes);
+        });
+    })
+}
+
+fn write_bag(writer: DERWriter<'_>, certificate: &Certificate) {
+    let alias = hex::encode(&sha256(certificate.der())[..16]);
+    writer.write_sequence(|bag| {
+        write_oid(bag.next(), CERTIFICATE_BAG);
+        bag.next().write_tagged(Tag::context(0), |value| {
+            write_content(value, X509_CERTIFICATE, certificate.der());
+        });
+        bag.next().write_set_of(|attributes| {
+            write_attribute(attributes.next(), FRIENDLY_NAME, |name| name.write_bmp_string(&alias));
+            write_attribute(attributes.next(), JAVA_TRUST, |usage| write_oid(usage, ANY_PURPOSE));
+        });
+    });
+}
+
+fn write_content(writer: DERWriter<'_>, kind: &[u64], content: &[u8]) {
+    writer.write_sequence(|fields| {
+        write_oid(fields.next(), kind);
+        fields.next().write_tagged(Tag::context(0), |value| value.write_bytes(content));
+    });
+}
+
+fn write_attribute(writer: DERWriter<'_>, kind: &[u64], value: impl FnOnce(DERWriter<'_>)) {
+    writer.write_sequence(|fields| {
+        write_oid(fields.next(), kind);
+        fields.next().write_set_of(|values| value(values.next()));
+    });
+}
+
+fn write_oid(writer: DERWriter<'_>, oid: &[u64]) {
+    writer.write_oid(&ObjectIdentifier::from_slice(oid));
+}
+
+const DATA: &[u64] = &[1, 2, 840, 113549, 1, 7, 1];
+const CERTIFICATE_BAG: &[u64] = &[1, 2, 840, 113549, 1, 12, 10, 1, 3];
+const X509_CERTIFICATE: &[u64] = &[1, 2, 840, 113549, 1, 9, 22, 1];
+const FRIENDLY_NAME: &[u64] = &[1, 2, 840, 113549, 1, 9, 20];
+const ANY_PURPOSE: &[u64] = &[2, 5, 29, 37, 0];
+
+/// Java passes over a certificate that lacks this attribute.
+const JAVA_TRUST: &[u64] = &[2, 16, 840, 1, 113894, 746875, 1, 1];

@@ -1,0 +1,204 @@
+//! Private keys.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use aws_lc_rs::encoding::AsDer as _;
+use aws_lc_rs::signature::{self, EcdsaKeyPair, RsaKeyPair};
+use rcgen::{KeyPair, PublicKeyData as _, RsaKeySize};
+use rustls_pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
+use zeroize::Zeroizing;
+
+use super::pem::{self, Kind, PemError};
+use super::{CryptoError, PublicKey, der, quote, text};
+
+/// A key that is loaded once and ready to sign.
+#[derive(Clone)]
+pub struct PrivateKey(Arc<Loaded>);
+
+struct Loaded {
+    pair: Zeroizing<KeyPair>,
+    public: PublicKey,
+}
+
+impl PrivateKey {
+    /// RSA keys take from a tenth of a second to seconds: keep them off async threads.
+    pub fn generate(algorithm: KeyAlgorithm) -> Result<Self, CryptoError> {
+        let rsa = |size| KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, size);
+        let pair = match algorithm {
+            KeyAlgorithm::EcdsaP256 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256),
+            KeyAlgorithm::EcdsaP384 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384),
+            KeyAlgorithm::Ed25519 => {
+                // Version 1 of PKCS#8: OpenSSL 3.0 cannot read version 2.
+                let pkcs8 = signature::Ed25519KeyPair::generate()?.to_pkcs8v1()?;
+                KeyPair::try_from(&PrivatePkcs8KeyDer::from(pkcs8.as_ref()))
+            }
+            KeyAlgorithm::Rsa2048 => rsa(RsaKeySize::_2048),
+            KeyAlgorithm::Rsa3072 => rsa(RsaKeySize::_3072),
+            KeyAlgorithm::Rsa4096 => rsa(RsaKeySize::_4096),
+        };
+        Self::new(pair?).ok_or(CryptoError)
+    }
+
+    /// Reads the one key in a PEM or DER file: PKCS#8, PKCS#1 or SEC1.
+    pub fn parse(file: &[u8]) -> Result<Self, KeyError> {
+        let text = text(file);
+        if pem::blocks(&text).next().is_none() {
+            return Self::from_der(file);
+        }
+        let mut found: Option<Self> = None;
+        for block in pem::blocks(&text) {
+            let key = match block.kind() {
+                Kind::PrivateKey => Self::from_der(&Zeroizing::new(block.decode()?))?,
+                Kind::EncryptedKey => return Err(KeyError::Encrypted),
+                _ => continue,
+            };
+            if found.is_some_and(|earlier| earlier.public_key() != key.public_key()) {
+                return Err(KeyError::Several);
+            }
+            found = Some(key);
+        }
+        found.ok_or_else(|| Kind::found_in(&text).map_or(KeyError::Missing, KeyError::Other))
+    }
+
+    pub fn to_pkcs8(&self) -> Zeroizing<Vec<u8>> {
+        Zeroizing::new(self.0.pair.serialize_der())
+    }
+
+    pub fn to_pem(&self) -> Zeroizing<String> {
+        Zeroizing::new(pem::encode("PRIVATE KEY", self.0.pair.serialized_der()))
+    }
+
+    pub fn public_key(&self) -> &PublicKey {
+        &self.0.public
+    }
+
+    pub(super) fn pair(&self) -> &KeyPair {
+        &self.0.pair
+    }
+
+    fn from_der(der: &[u8]) -> Result<Self, KeyError> {
+        let key = PrivateKeyDer::try_from(der).map_err(|_| match der::children(der).as_deref() {
+            // EncryptedPrivateKeyInfo: an algorithm, then an octet string.
+            Some([[0x30, ..], [0x04, ..]]) => KeyError::Encrypted,
+            _ => KeyError::Missing,
+        })?;
+        let pkcs8 = to_pkcs8(&key).ok_or(KeyError::Unsupported)?;
+        let pair = KeyPair::try_from(&PrivatePkcs8KeyDer::from(pkcs8.as_slice())).ok();
+        pair.and_then(Self::new).ok_or(KeyError::Unsupported)
+    }
+
+    fn new(pair: KeyPair) -> Option<Self> {
+        let pair = Zeroizing::new(pair);
+        let public = PublicKey::from_der(&pair.subject_public_key_info())?;
+        public.check().ok()?;
+        Some(Self(Arc::new(Loaded { pair, public })))
+    }
+}
+
+/// rcgen hands a key back in the form that it was given, whatever the label says.
+fn to_pkcs8(key: &PrivateKeyDer<'_>) -> Option<Zeroizing<Vec<u8>>> {
+    let der = key.secret_der();
+    let curves = [
+        &signature::ECDSA_P256_SHA256_ASN1_SIGNING,
+        &signature::ECDSA_P384_SHA384_ASN1_SIGNING,
+        &signature::ECDSA_P521_SHA512_ASN1_SIGNING,
+    ];
+    Some(Zeroizing::new(match key {
+        PrivateKeyDer::Pkcs1(_) => RsaKeyPair::from_der(der).ok()?.as_der().ok()?.as_ref().to_vec(),
+        PrivateKeyDer::Sec1(_) => {
+            let load = |curve| EcdsaKeyPair::from_private_key_der(curve, der).ok();
+            curves.into_iter().find_map(load)?.to_pkcs8v1().ok()?.as_ref().to_vec()
+        }
+        _ => der.to_vec(),
+    }))
+}
+
+impl fmt::Debug for PrivateKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PrivateKey").finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum KeyError {
+    #[error("no private key found: expected PKCS#8, PKCS#1 or SEC1, as PEM or DER")]
+    Missing,
+    #[error("no private key found, only {0}")]
+    Other(&'static str),
+    #[error("the private key is encrypted: decrypt it with `openssl pkey -in KEY -out PLAIN`")]
+    Encrypted,
+    #[error("found several private keys: give only one")]
+    Several,
+    #[error(
+        "the private key is damaged, weak or of an unsupported type: \
+         use ECDSA (P-256, P-384, P-521), Ed25519, or RSA of 2048 to 8192 bits"
+    )]
+    Unsupported,
+    #[error("the private key is unreadable: {0}")]
+    Pem(#[from] PemError),
+}
+
+/// The kinds of key that this CA generates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum KeyAlgorithm {
+    #[default]
+    EcdsaP256,
+    EcdsaP384,
+    Ed25519,
+    Rsa2048,
+    Rsa3072,
+    Rsa4096,
+}
+
+impl KeyAlgorithm {
+    pub const ALL: [Self; 6] = [
+        Self::EcdsaP256,
+        Self::EcdsaP384,
+        Self::Ed25519,
+        Self::Rsa2048,
+        Self::Rsa3072,
+        Self::Rsa4096,
+    ];
+
+    pub fn is_rsa(self) -> bool {
+        matches!(self, Self::Rsa2048 | Self::Rsa3072 | Self::Rsa4096)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::EcdsaP256 => "ecdsa-p256",
+            Self::EcdsaP384 => "ecdsa-p384",
+            Self::Ed25519 => "ed25519",
+            Self::Rsa2048 => "rsa-2048",
+            Self::Rsa3072 => "rsa-3072",
+            Self::Rsa4096 => "rsa-4096",
+        }
+    }
+}
+
+impl FromStr for KeyAlgorithm {
+    type Err = UnknownAlgorithm;
+
+    /// Case and separators do not matter: `RSA_2048` and `rsa2048` are `rsa-2048`.
+    fn from_str(text: &str) -> Result<Self, UnknownAlgorithm> {
+        let plain = |name: &str| name.trim().replace(['-', '_'], "").to_ascii_lowercase();
+        let wanted = plain(text);
+        let known = Self::ALL.into_iter().find(|algorithm| plain(algorithm.name()) == wanted);
+        known.ok_or_else(|| UnknownAlgorithm(quote(text)))
+    }
+}
+
+impl fmt::Display for KeyAlgorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0} is not a key algorithm: use one of {known}",
+    known = KeyAlgorithm::ALL.map(KeyAlgorithm::name).join(", ")
+)]
+pub struct UnknownAlgorithm(String);

@@ -1,0 +1,94 @@
+//! The key that encrypts CA keys at rest.
+
+use std::fmt;
+use std::sync::Arc;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::hmac;
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use zeroize::Zeroizing;
+
+use super::{CryptoError, pem, random, text};
+
+/// 32 secret bytes. Encryption and derivation each use a key of their own made from them.
+#[derive(Clone)]
+pub struct SealKey(Arc<Zeroizing<[u8; 32]>>);
+
+impl SealKey {
+    pub fn generate() -> Result<Self, CryptoError> {
+        Ok(Self(Arc::new(Zeroizing::new(random()?))))
+    }
+
+    /// Reads a file as `openssl rand -base64 32` makes it.
+    pub fn parse(file: &[u8]) -> Result<Self, SealError> {
+        let bytes = Zeroizing::new(pem::decode_base64(&text(file)).ok_or(SealError::NotBase64)?);
+        let key = bytes.as_slice().try_into().map_err(|_| SealError::Length(bytes.len()))?;
+        Ok(Self(Arc::new(Zeroizing::new(key))))
+    }
+
+    pub fn to_text(&self) -> Zeroizing<String> {
+        let mut text = Zeroizing::new(String::with_capacity(45));
+        STANDARD.encode_string(self.0.as_slice(), &mut text);
+        text.push('\n');
+        text
+    }
+
+    /// A nonce, then `plain` under AES-256-GCM. It opens only with the same `context`.
+    pub fn seal(&self, context: &[u8], plain: &[u8]) -> Result<Vec<u8>, CryptoError> {
+        // With room for the tag, growing leaves no copy of the plain text behind.
+        let mut buffer = Zeroizing::new(Vec::with_capacity(plain.len() + AES_256_GCM.tag_len()));
+        buffer.extend_from_slice(plain);
+        let nonce = self.cipher()?.seal_in_place_append_tag(Aad::from(context), &mut *buffer)?;
+        Ok([nonce.as_ref().as_slice(), &buffer].concat())
+    }
+
+    pub fn open(&self, context: &[u8], sealed: &[u8]) -> Result<Zeroizing<Vec<u8>>, SealError> {
+        let (nonce, rest) = sealed.split_first_chunk::<NONCE_LEN>().ok_or(SealError::WrongKey)?;
+        let mut buffer = Zeroizing::new(rest.to_vec());
+        let length = self
+            .cipher()?
+            .open_in_place(Nonce::from(nonce), Aad::from(context), &mut buffer)
+            .map_err(|_| SealError::WrongKey)?
+            .len();
+        buffer.truncate(length);
+        Ok(buffer)
+    }
+
+    /// A secret that only the holder of this key can compute from `context`.
+    pub fn derive(&self, context: &[u8]) -> [u8; 32] {
+        mac(self.subkey(b"service-ca derive").as_slice(), context)
+    }
+
+    fn cipher(&self) -> Result<RandomizedNonceKey, CryptoError> {
+        Ok(RandomizedNonceKey::new(&AES_256_GCM, self.subkey(b"service-ca seal").as_slice())?)
+    }
+
+    fn subkey(&self, purpose: &[u8]) -> Zeroizing<[u8; 32]> {
+        Zeroizing::new(mac(self.0.as_slice(), purpose))
+    }
+}
+
+fn mac(key: &[u8], message: &[u8]) -> [u8; 32] {
+    let mut tag = [0; 32];
+    tag.copy_from_slice(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message).as_ref());
+    tag
+}
+
+impl fmt::Debug for SealKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SealKey").finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SealError {
+    #[error("the seal key is not base64: make one with `openssl rand -base64 32`")]
+    NotBase64,
+    #[error("the seal key has {0} bytes, not 32: make one with `openssl rand -base64 32`")]
+    Length(usize),
+    #[error("the data was sealed with another key, or is damaged")]
+    WrongKey,
+    #[error(transparent)]
+    Crypto(#[from] CryptoError),
+}

@@ -1,0 +1,86 @@
+//! Serial numbers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use x509_parser::num_bigint::BigUint;
+
+use super::{CryptoError, random};
+
+/// Six bytes of Unix milliseconds, so that records sort by age, then twelve random ones.
+///
+/// The top bits are `01`: the number is positive and always has the same length.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Serial(pub [u8; 18]);
+
+impl Serial {
+    pub fn generate(now: Timestamp) -> Result<Self, CryptoError> {
+        let time = now.as_millisecond().clamp(0, MARK - 1) | MARK;
+        let mut bytes: [u8; 18] = random()?;
+        bytes[..6].copy_from_slice(&time.to_be_bytes()[2..]);
+        Ok(Self(bytes))
+    }
+
+    /// A random number in `[0, 1)` that stays with the certificate.
+    pub fn fraction(&self) -> f64 {
+        let [.., a, b, c, d] = self.0;
+        f64::from(u32::from_be_bytes([a, b, c, d])) / (f64::from(u32::MAX) + 1.0)
+    }
+
+    /// `None` for a number of a shape that this CA never makes.
+    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        <[u8; 18]>::try_from(bytes).ok().filter(|bytes| bytes[0] >> 6 == 1).map(Self)
+    }
+}
+
+const MARK: i64 = 1 << 46;
+
+/// A serial of ours has 36 digits in hexadecimal and 43 or 44 in decimal, so length tells which.
+const MIN_DECIMAL_DIGITS: usize = 43;
+
+/// Room for the 20 bytes that RFC 5280 allows, in any spelling.
+const MAX_TEXT: usize = 200;
+
+impl FromStr for Serial {
+    type Err = SerialError;
+
+    fn from_str(text: &str) -> Result<Self, SerialError> {
+        if text.len() > MAX_TEXT {
+            return Err(SerialError::Malformed);
+        }
+        let mut compact = text.to_ascii_lowercase();
+        compact.retain(|character| !character.is_whitespace() && character != ':');
+        let digits = ["serial=", "serialnumber", "0x"]
+            .iter()
+            .fold(compact.as_str(), |rest, prefix| rest.strip_prefix(prefix).unwrap_or(rest));
+        if !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(SerialError::Malformed);
+        }
+        let is_decimal = digits.trim_start_matches('0').len() >= MIN_DECIMAL_DIGITS
+            && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let number = BigUint::parse_bytes(digits.as_bytes(), if is_decimal { 10 } else { 16 })
+            .ok_or(SerialError::Malformed)?;
+        Self::from_bytes(&number.to_bytes_be()).ok_or(SerialError::Foreign)
+    }
+}
+
+impl fmt::Display for Serial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for Serial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SerialError {
+    #[error("not a serial number: give it in hexadecimal, as `openssl x509 -serial` prints it")]
+    Malformed,
+    #[error("this CA has issued no certificate with that serial number")]
+    Foreign,
+}

@@ -1,0 +1,142 @@
+//! The profiles: what goes into each thing that is signed, in rcgen's terms.
+
+use jiff::Timestamp;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CustomExtension,
+    DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyIdMethod, KeyUsagePurpose,
+    RevokedCertParams, SanType, SerialNumber,
+};
+use time::OffsetDateTime;
+use x509_parser::oid_registry::{OID_X509_EXT_EXTENDED_KEY_USAGE, OID_X509_EXT_NAME_CONSTRAINTS};
+
+use super::public_key::KeyKind;
+use super::{
+    AuthorityId, BACKDATE, Certificate, CryptoError, Leaf, Name, PublicKey, RevocationReason,
+    Revoked, Serial,
+};
+
+pub fn leaf(leaf: &Leaf<'_>) -> Result<CertificateParams, CryptoError> {
+    let mut params = named(leaf.names)?;
+    params.serial_number = Some(SerialNumber::from_slice(&leaf.serial.0));
+    params.not_before = date(leaf.not_before)?;
+    params.not_after = date(leaf.not_after)?;
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.key_identifier_method = KeyIdMethod::PreSpecified(leaf.key.identifier());
+    params.use_authority_key_identifier_extension = true;
+    params.key_usages.push(KeyUsagePurpose::DigitalSignature);
+    if matches!(leaf.key.kind(), KeyKind::Rsa { .. }) {
+        params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
+    }
+    params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+    if leaf.client_auth {
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+    }
+    Ok(params)
+}
+
+/// The subject is the first DNS name that fits a common name, or else empty.
+///
+/// An address is never used: OpenSSL would hold it against a CA's DNS name constraints.
+pub fn named(names: &[Name]) -> Result<CertificateParams, CryptoError> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    if let Some(name) = names.iter().filter_map(Name::dns).find(|dns| dns.len() <= MAX_COMMON_NAME) {
+        params.distinguished_name.push(DnType::CommonName, name);
+    }
+    for name in names {
+        params.subject_alt_names.push(match name {
+            Name::Dns(name) => SanType::DnsName(name.as_str().try_into()?),
+            Name::Ip(address) => SanType::IpAddress(*address),
+        });
+    }
+    Ok(params)
+}
+
+/// RFC 5280, appendix A.1.
+const MAX_COMMON_NAME: usize = 64;
+
+/// Each root has a subject of its own, because some clients try only one issuer of a given name.
+pub fn root(key: &PublicKey, now: Timestamp, end: Timestamp) -> Result<CertificateParams, CryptoError> {
+    let mut params = authority(key.identifier(), now, end)?;
+    let name = format!("service-ca root {}", AuthorityId::from(key.id()));
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.key_usages.push(KeyUsagePurpose::CrlSign);
+    Ok(params)
+}
+
+/// Carries `root`'s limits over, so that a client of the signer trusts it no further than its own do.
+pub fn cross(root: &Certificate, now: Timestamp, end: Timestamp) -> Result<CertificateParams, CryptoError> {
+    let mut params = authority(key_identifier(root), now, end)?;
+    params.use_authority_key_identifier_extension = true;
+    if root.signs_crls() {
+        params.key_usages.push(KeyUsagePurpose::CrlSign);
+    }
+    if let Some(limit) = root.path_limit() {
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(limit.try_into().unwrap_or(u8::MAX)));
+    }
+    let limits = [OID_X509_EXT_NAME_CONSTRAINTS, OID_X509_EXT_EXTENDED_KEY_USAGE];
+    for limit in root.x509().ok_or(CryptoError)?.extensions() {
+        if limits.contains(&limit.oid) {
+            let oid: Vec<u64> = limit.oid.iter().ok_or(CryptoError)?.collect();
+            let mut copy = CustomExtension::from_oid_content(&oid, limit.value.to_vec());
+            copy.set_criticality(limit.critical);
+            params.custom_extensions.push(copy);
+        }
+    }
+    Ok(params)
+}
+
+fn authority(id: Vec<u8>, now: Timestamp, end: Timestamp) -> Result<CertificateParams, CryptoError> {
+    let mut params = named(&[])?;
+    params.serial_number = Some(SerialNumber::from_slice(&Serial::generate(now)?.0));
+    params.not_before = date(now.min(end).checked_sub(BACKDATE).map_err(|_| CryptoError)?)?;
+    params.not_after = date(end)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_identifier_method = KeyIdMethod::PreSpecified(id);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+    Ok(params)
+}
+
+pub fn crl(
+    issuer: &Certificate,
+    number: u64,
+    this_update: Timestamp,
+    next_update: Timestamp,
+    revoked: &[Revoked],
+) -> Result<CertificateRevocationListParams, CryptoError> {
+    Ok(CertificateRevocationListParams {
+        this_update: date(this_update)?,
+        next_update: date(next_update)?,
+        crl_number: number.into(),
+        issuing_distribution_point: None,
+        revoked_certs: revoked.iter().map(crl_entry).collect::<Result<_, _>>()?,
+        key_identifier_method: KeyIdMethod::PreSpecified(key_identifier(issuer)),
+    })
+}
+
+fn crl_entry(revoked: &Revoked) -> Result<RevokedCertParams, CryptoError> {
+    use rcgen::RevocationReason as Code;
+    Ok(RevokedCertParams {
+        serial_number: SerialNumber::from_slice(&revoked.serial.0),
+        revocation_time: date(revoked.at)?,
+        reason_code: match revoked.reason {
+            RevocationReason::Unspecified => None,
+            RevocationReason::KeyCompromise => Some(Code::KeyCompromise),
+            RevocationReason::AffiliationChanged => Some(Code::AffiliationChanged),
+            RevocationReason::Superseded => Some(Code::Superseded),
+            RevocationReason::CessationOfOperation => Some(Code::CessationOfOperation),
+            RevocationReason::PrivilegeWithdrawn => Some(Code::PrivilegeWithdrawn),
+        },
+        invalidity_date: None,
+    })
+}
+
+/// What a CA signs must name its key even if its own certificate does not.
+pub fn key_identifier(ca: &Certificate) -> Vec<u8> {
+    ca.key_identifier().map_or_else(|| ca.public_key().identifier(), <[u8]>::to_vec)
+}
+
+fn date(instant: Timestamp) -> Result<OffsetDateTime, CryptoError> {
+    // rcgen panics on a year before 0.
+    OffsetDateTime::from_unix_timestamp(instant.as_second().max(0)).map_err(|_| CryptoError)
+}

@@ -1,0 +1,67 @@
+//! Checking a chain as a TLS client does, with a library that had no part in making it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
+use webpki::{EndEntityCert, KeyUsage};
+
+use super::{Certificate, Name};
+
+/// Whether a client that trusts `roots` accepts a server that presents `chain`, leaf first.
+pub fn verify(
+    chain: &[Certificate],
+    roots: &[Certificate],
+    name: Option<&Name>,
+    now: Timestamp,
+) -> Result<(), VerifyError> {
+    let chain: Vec<CertificateDer<'_>> = chain.iter().map(|each| each.der().into()).collect();
+    let (leaf, intermediates) = chain.split_first().ok_or(VerifyError::Empty)?;
+    // webpki would trust an expired root, but OpenSSL and Go do not.
+    let roots: Vec<CertificateDer<'_>> =
+        roots.iter().filter(|root| root.is_valid_at(now)).map(|root| root.der().into()).collect();
+    let anchors: Vec<_> =
+        roots.iter().filter_map(|root| webpki::anchor_from_trusted_cert(root).ok()).collect();
+    let time = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().max(0).unsigned_abs()));
+
+    let leaf = EndEntityCert::try_from(leaf)?;
+    let (algorithms, usage) = (webpki::ALL_VERIFICATION_ALGS, KeyUsage::server_auth());
+    leaf.verify_for_usage(algorithms, &anchors, intermediates, time, usage, None, None)?;
+    if let Some(name) = name {
+        // A client asks for a host below a wildcard, never for the wildcard.
+        let host = ServerName::try_from(name.to_string().replace('*', "x"));
+        leaf.verify_is_valid_for_subject_name(&host.map_err(|_| VerifyError::WrongName)?)?;
+    }
+    Ok(())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum VerifyError {
+    #[error("there is no certificate")]
+    Empty,
+    #[error("a certificate in the chain has expired")]
+    Expired,
+    #[error("a certificate in the chain is not valid yet")]
+    NotYetValid,
+    #[error("the chain does not lead to a trusted root")]
+    Untrusted,
+    #[error("the certificate is not for that name")]
+    WrongName,
+    #[error("a CA's name constraints forbid the certificate's subject or one of its names")]
+    Constrained,
+    #[error("the chain does not verify ({0})")]
+    Other(webpki::Error),
+}
+
+impl From<webpki::Error> for VerifyError {
+    fn from(error: webpki::Error) -> Self {
+        match error {
+            webpki::Error::CertExpired { .. } => Self::Expired,
+            webpki::Error::CertNotValidYet { .. } => Self::NotYetValid,
+            webpki::Error::UnknownIssuer => Self::Untrusted,
+            webpki::Error::CertNotValidForName(_) => Self::WrongName,
+            webpki::Error::NameConstraintViolation => Self::Constrained,
+            other => Self::Other(other),
+        }
+    }
+}
