@@ -58,7 +58,8 @@ impl Certificate {
         if !certificates.is_empty() {
             return Ok(certificates);
         }
-        let missing = Kind::found_in(&text).map_or(CertificateError::Missing, CertificateError::Other);
+        let missing =
+            Kind::found_in(&text).map_or(CertificateError::Missing, CertificateError::Other);
         Ok(vec![Self::from_der(file.to_vec()).map_err(|_| missing)?])
     }
 
@@ -126,7 +127,9 @@ impl Certificate {
                 Ok(()) => true,
                 Err(SignatureError::Wrong) if self.0.key.check().is_ok() => false,
                 // No client checks a root's own signature, so one made with SHA-1 still serves.
-                Err(_) => self.names_issuer(self) && (issuer_key_id.is_none() || issuer_key_id == key_id),
+                Err(_) => {
+                    self.names_issuer(self) && (issuer_key_id.is_none() || issuer_key_id == key_id)
+                }
             }
         })
     }

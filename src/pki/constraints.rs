@@ -43,9 +43,10 @@ impl Constraints {
 
     /// A name from each permitted subtree.
     pub fn examples(&self) -> impl Iterator<Item = Name> {
-        let domains = self.permitted.domains.iter().filter_map(|domain| {
-            format!("trial.{}", domain.trim_start_matches('.')).parse().ok()
-        });
+        let domains =
+            self.permitted.domains.iter().filter_map(|domain| {
+                format!("trial.{}", domain.trim_start_matches('.')).parse().ok()
+            });
         domains.chain(self.permitted.networks.iter().map(|network| Name::Ip(network.network())))
     }
 }
@@ -73,7 +74,10 @@ impl Subtrees {
     fn has_domain(&self, name: &str) -> bool {
         self.domains.iter().any(|domain| {
             name.strip_suffix(domain).is_some_and(|head| {
-                domain.is_empty() || domain.starts_with('.') || head.is_empty() || head.ends_with('.')
+                domain.is_empty()
+                    || domain.starts_with('.')
+                    || head.is_empty()
+                    || head.ends_with('.')
             })
         })
     }

@@ -29,7 +29,11 @@ impl Imported {
     pub const MAX_BYTES: usize = 512 * 1024;
 
     /// Reads certificates in any order. Without `key`, the key must be among them.
-    pub fn read(certificates: &[u8], key: Option<&[u8]>, now: Timestamp) -> Result<Self, ImportError> {
+    pub fn read(
+        certificates: &[u8],
+        key: Option<&[u8]>,
+        now: Timestamp,
+    ) -> Result<Self, ImportError> {
         let key = within_limit(key.unwrap_or(certificates))?;
         let file = read_certificates(certificates)?;
         let key = PrivateKey::parse(key)?;
@@ -45,7 +49,8 @@ impl Imported {
 
         let mut anchors = vec![root.clone()];
         let mut others = Vec::new();
-        let unused: Vec<_> = all.iter().filter(|each| *each != root && !chain.contains(each)).collect();
+        let unused: Vec<_> =
+            all.iter().filter(|each| *each != root && !chain.contains(each)).collect();
         for extra in unused {
             let is_usable = extra.is_ca() && extra.is_valid_at(now);
             // OpenShift keeps one subject for all its roots, and has each sign its neighbour's key.
@@ -104,7 +109,10 @@ pub fn read_roots(file: &[u8], now: Timestamp) -> Result<Vec<Vec<Certificate>>, 
             expired = Some(ImportError::Expired(certificate.subject(), certificate.not_after()));
             continue;
         }
-        match groups.iter_mut().find(|group| group.iter().any(|each| each.same_subject(certificate))) {
+        match groups
+            .iter_mut()
+            .find(|group| group.iter().any(|each| each.same_subject(certificate)))
+        {
             Some(group) => group.push(certificate.clone()),
             None => groups.push(vec![certificate.clone()]),
         }
@@ -124,7 +132,10 @@ fn within_limit(file: &[u8]) -> Result<&[u8], ImportError> {
 }
 
 /// A CA that was renewed or cross-signed has several certificates for one key.
-fn best<'a>(candidates: impl Iterator<Item = &'a Certificate>, now: Timestamp) -> Option<&'a Certificate> {
+fn best<'a>(
+    candidates: impl Iterator<Item = &'a Certificate>,
+    now: Timestamp,
+) -> Option<&'a Certificate> {
     candidates.max_by_key(|each| {
         (each.is_ca(), each.is_valid_at(now), each.is_self_signed(), each.not_after())
     })
@@ -172,7 +183,10 @@ fn check_ca(ca: &Certificate, cas_below: usize, now: Timestamp) -> Result<(), Im
     let is_obscure = x509.extensions().iter().any(|extension| {
         let parsed = extension.parsed_extension();
         extension.critical
-            && matches!(parsed, ParsedExtension::UnsupportedExtension { .. } | ParsedExtension::ParseError { .. })
+            && matches!(
+                parsed,
+                ParsedExtension::UnsupportedExtension { .. } | ParsedExtension::ParseError { .. }
+            )
     });
     if !ca.is_ca() {
         Err(ImportError::NotCa(subject))
@@ -197,7 +211,10 @@ fn warnings<'a>(issuer: &Certificate, path: impl Iterator<Item = &'a Certificate
     let mut warnings = Vec::new();
     for ca in path {
         let findings = [
-            (ca == issuer && !ca.signs_crls(), "lacks the key usage cRLSign, so it can publish no CRL"),
+            (
+                ca == issuer && !ca.signs_crls(),
+                "lacks the key usage cRLSign, so it can publish no CRL",
+            ),
             (ca.is_constrained(), "has name constraints: names outside them will be refused"),
             (!ca.allows_client_auth(), "does not allow client authentication"),
             (
@@ -243,4 +260,10 @@ pub enum ImportError {
     Trial(VerifyError),
     #[error(transparent)]
     Crypto(#[from] CryptoError),
+}
+
+impl ImportError {
+    pub fn is_about_the_key(&self) -> bool {
+        matches!(self, Self::Key(_) | Self::WrongKey)
+    }
 }

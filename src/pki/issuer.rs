@@ -80,7 +80,11 @@ impl Issuer {
     }
 
     /// Lets clients that trust only this CA accept what `root` signs, until either of them ends.
-    pub fn cross_sign(&self, root: &Certificate, now: Timestamp) -> Result<Certificate, CryptoError> {
+    pub fn cross_sign(
+        &self,
+        root: &Certificate,
+        now: Timestamp,
+    ) -> Result<Certificate, CryptoError> {
         let end = root.not_after().min(self.certificate().not_after());
         let originals = [
             (ISSUER, self.certificate().subject_der()),
@@ -121,7 +125,8 @@ impl Issuer {
             *fields.get_mut(position).ok_or(CryptoError)? = original;
         }
         let content = yasna::construct_der(|writer| {
-            writer.write_sequence(|out| fields.iter().for_each(|field| out.next().write_der(field)));
+            writer
+                .write_sequence(|out| fields.iter().for_each(|field| out.next().write_der(field)));
         });
         let signature = self.key().pair().sign(&content)?;
         Ok(yasna::construct_der(|writer| {

@@ -122,7 +122,9 @@ fn diagnose(text: &str) -> Fault {
     });
     match text {
         _ if text.contains("://") => Fault::Url,
-        _ if text.split_once('/').is_some_and(|(host, _)| address(host).is_some()) => Fault::Network,
+        _ if text.split_once('/').is_some_and(|(host, _)| address(host).is_some()) => {
+            Fault::Network
+        }
         _ if text.contains('/') => Fault::Url,
         _ if text.contains([',', ' ']) => Fault::Several,
         _ if has_port => Fault::Port,
@@ -207,7 +209,9 @@ pub enum Fault {
     Address,
     #[error("is not ASCII: write an international name in punycode (xn--...)")]
     NotAscii,
-    #[error("is a bad wildcard: `*` must be the whole first label of three or more, as in *.shop.svc")]
+    #[error(
+        "is a bad wildcard: `*` must be the whole first label of three or more, as in *.shop.svc"
+    )]
     Wildcard,
     #[error("is not a DNS name: only letters, digits, hyphens and dots are allowed")]
     Character,

@@ -79,11 +79,12 @@ impl PrivateKey {
     }
 
     fn from_der(der: &[u8]) -> Result<Self, KeyError> {
-        let key = PrivateKeyDer::try_from(der).map_err(|_| match der::children(der).as_deref() {
-            // EncryptedPrivateKeyInfo: an algorithm, then an octet string.
-            Some([[0x30, ..], [0x04, ..]]) => KeyError::Encrypted,
-            _ => KeyError::Missing,
-        })?;
+        let key =
+            PrivateKeyDer::try_from(der).map_err(|_| match der::children(der).as_deref() {
+                // EncryptedPrivateKeyInfo: an algorithm, then an octet string.
+                Some([[0x30, ..], [0x04, ..]]) => KeyError::Encrypted,
+                _ => KeyError::Missing,
+            })?;
         let pkcs8 = to_pkcs8(&key).ok_or(KeyError::Unsupported)?;
         let pair = KeyPair::try_from(&PrivatePkcs8KeyDer::from(pkcs8.as_slice())).ok();
         pair.and_then(Self::new).ok_or(KeyError::Unsupported)

@@ -22,6 +22,13 @@ impl Serial {
         Ok(Self(bytes))
     }
 
+    /// When it was made.
+    pub fn time(&self) -> Timestamp {
+        let [a, b, c, d, e, f, ..] = self.0;
+        let milliseconds = i64::from_be_bytes([0, 0, a, b, c, d, e, f]) & (MARK - 1);
+        Timestamp::from_millisecond(milliseconds).unwrap_or(Timestamp::MAX)
+    }
+
     /// A random number in `[0, 1)` that stays with the certificate.
     pub fn fraction(&self) -> f64 {
         let [.., a, b, c, d] = self.0;

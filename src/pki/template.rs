@@ -40,7 +40,8 @@ pub fn leaf(leaf: &Leaf<'_>) -> Result<CertificateParams, CryptoError> {
 pub fn named(names: &[Name]) -> Result<CertificateParams, CryptoError> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    if let Some(name) = names.iter().filter_map(Name::dns).find(|dns| dns.len() <= MAX_COMMON_NAME) {
+    if let Some(name) = names.iter().filter_map(Name::dns).find(|dns| dns.len() <= MAX_COMMON_NAME)
+    {
         params.distinguished_name.push(DnType::CommonName, name);
     }
     for name in names {
@@ -56,7 +57,11 @@ pub fn named(names: &[Name]) -> Result<CertificateParams, CryptoError> {
 const MAX_COMMON_NAME: usize = 64;
 
 /// Each root has a subject of its own, because some clients try only one issuer of a given name.
-pub fn root(key: &PublicKey, now: Timestamp, end: Timestamp) -> Result<CertificateParams, CryptoError> {
+pub fn root(
+    key: &PublicKey,
+    now: Timestamp,
+    end: Timestamp,
+) -> Result<CertificateParams, CryptoError> {
     let mut params = authority(key.identifier(), now, end)?;
     let name = format!("service-ca root {}", AuthorityId::from(key.id()));
     params.distinguished_name.push(DnType::CommonName, name);
@@ -65,7 +70,11 @@ pub fn root(key: &PublicKey, now: Timestamp, end: Timestamp) -> Result<Certifica
 }
 
 /// Carries `root`'s limits over, so that a client of the signer trusts it no further than its own do.
-pub fn cross(root: &Certificate, now: Timestamp, end: Timestamp) -> Result<CertificateParams, CryptoError> {
+pub fn cross(
+    root: &Certificate,
+    now: Timestamp,
+    end: Timestamp,
+) -> Result<CertificateParams, CryptoError> {
     let mut params = authority(key_identifier(root), now, end)?;
     params.use_authority_key_identifier_extension = true;
     if root.signs_crls() {
@@ -86,7 +95,11 @@ pub fn cross(root: &Certificate, now: Timestamp, end: Timestamp) -> Result<Certi
     Ok(params)
 }
 
-fn authority(id: Vec<u8>, now: Timestamp, end: Timestamp) -> Result<CertificateParams, CryptoError> {
+fn authority(
+    id: Vec<u8>,
+    now: Timestamp,
+    end: Timestamp,
+) -> Result<CertificateParams, CryptoError> {
     let mut params = named(&[])?;
     params.serial_number = Some(SerialNumber::from_slice(&Serial::generate(now)?.0));
     params.not_before = date(now.min(end).checked_sub(BACKDATE).map_err(|_| CryptoError)?)?;

@@ -22,7 +22,8 @@ pub fn verify(
         roots.iter().filter(|root| root.is_valid_at(now)).map(|root| root.der().into()).collect();
     let anchors: Vec<_> =
         roots.iter().filter_map(|root| webpki::anchor_from_trusted_cert(root).ok()).collect();
-    let time = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().max(0).unsigned_abs()));
+    let time =
+        UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().max(0).unsigned_abs()));
 
     let leaf = EndEntityCert::try_from(leaf)?;
     let (algorithms, usage) = (webpki::ALL_VERIFICATION_ALGS, KeyUsage::server_auth());
