@@ -1,0 +1,24 @@
+use jiff::Timestamp;
+
+use super::{Pattern, Role};
+
+/// What is on record about a bearer token. Its secret is not.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Token {
+    pub name: String,
+    /// The SHA-256 of the secret. Secrets hold 256 random bits, so a slow hash would add nothing.
+    pub hash: [u8; 32],
+    pub role: Role,
+    pub allowed: Vec<Pattern>,
+    pub allow_client_auth: bool,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    /// Set if the secret derives from the seal key, which lets every replica write `admin.token`.
+    pub salt: Option<[u8; 16]>,
+}
+
+impl Token {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|end| end <= now)
+    }
+}
