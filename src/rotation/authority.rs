@@ -1,0 +1,191 @@
+use std::{fmt, iter};
+
+use jiff::Timestamp;
+
+use super::Life;
+use crate::pki::{AuthorityId, Certificate, Imported, Issuer};
+
+/// A root or an imported intermediate.
+#[derive(Clone, Debug)]
+pub struct Authority {
+    pub id: AuthorityId,
+    pub state: AuthorityState,
+    /// When it entered its state.
+    pub since: Timestamp,
+    pub certificate: Certificate,
+    /// What stands between its leaves and its anchors. Empty for a root.
+    pub chain: Vec<Certificate>,
+    /// What it puts in the bundle: its root, then any other certificates of the same subject.
+    pub anchors: Vec<Certificate>,
+    /// Gone once it has left the bundle.
+    pub issuer: Option<Issuer>,
+    pub cross: Option<Cross>,
+    pub request_ids: Vec<String>,
+    /// Whether it signed anything before it came here.
+    pub unknown_leaves: bool,
+    pub prepared_at: Timestamp,
+    /// The first generation that held it. Zero only until the change that adds it is complete.
+    pub prepared_generation: u64,
+    pub confirmed_at: Option<Timestamp>,
+    pub activated_at: Option<Timestamp>,
+    pub predecessor: Option<AuthorityId>,
+    /// The first generation without it.
+    pub ended_generation: Option<u64>,
+}
+
+impl Authority {
+    /// A root of our own making.
+    pub fn generated(issuer: Issuer, now: Timestamp) -> Self {
+        let root = issuer.certificate().clone();
+        Self {
+            state: AuthorityState::Prepared,
+            issuer: Some(issuer),
+            unknown_leaves: false,
+            ..Self::trust_only(root.clone(), vec![root], now)
+        }
+    }
+
+    pub fn imported(imported: &Imported, now: Timestamp) -> Self {
+        let certificate = imported.issuer.certificate().clone();
+        Self {
+            state: AuthorityState::Prepared,
+            chain: imported.chain.clone(),
+            issuer: Some(imported.issuer.clone()),
+            ..Self::trust_only(certificate, imported.anchors.clone(), now)
+        }
+    }
+
+    /// One authority for certificates of one subject, named after the one that lasts longest.
+    pub fn trusting(anchors: Vec<Certificate>, now: Timestamp) -> Option<Self> {
+        let certificate = anchors.iter().max_by_key(|anchor| anchor.not_after())?.clone();
+        Some(Self::trust_only(certificate, anchors, now))
+    }
+
+    fn trust_only(certificate: Certificate, anchors: Vec<Certificate>, now: Timestamp) -> Self {
+        Self {
+            id: certificate.public_key().id().into(),
+            state: AuthorityState::TrustOnly,
+            since: now,
+            certificate,
+            chain: Vec::new(),
+            anchors,
+            issuer: None,
+            cross: None,
+            request_ids: Vec::new(),
+            unknown_leaves: true,
+            prepared_at: now,
+            prepared_generation: 0,
+            confirmed_at: None,
+            activated_at: None,
+            predecessor: None,
+            ended_generation: None,
+        }
+    }
+
+    pub fn not_before(&self) -> Timestamp {
+        self.certificate.not_before()
+    }
+
+    /// The end of its validity, or of its path's if that is sooner.
+    pub fn not_after(&self) -> Timestamp {
+        self.path().map(Certificate::not_after).fold(self.certificate.not_after(), Timestamp::min)
+    }
+
+    pub fn is_intermediate(&self) -> bool {
+        !self.anchors.contains(&self.certificate)
+    }
+
+    /// When its successor is due: with a tenth of its life left.
+    pub fn rotate_at(&self) -> Timestamp {
+        self.life().at(0.9)
+    }
+
+    /// When waiting for targets does more harm than switching: with a hundredth of its life left.
+    pub fn last_call(&self) -> Timestamp {
+        self.life().at(0.99)
+    }
+
+    /// Whether it is in the bundle with its key here.
+    pub fn is_ours(&self) -> bool {
+        use AuthorityState::{Active, Prepared, Previous};
+        matches!(self.state, Prepared | Active | Previous)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, AuthorityState::Retired | AuthorityState::Compromised)
+    }
+
+    /// Its certificate, then the CAs above it up to its root. These bind what it may sign.
+    pub fn path(&self) -> impl Iterator<Item = &Certificate> {
+        let above = self.chain.iter().chain(self.anchors.first());
+        let above = above.filter(|above| self.is_intermediate() && **above != self.certificate);
+        iter::once(&self.certificate).chain(above)
+    }
+
+    /// The top of its path.
+    pub fn root(&self) -> &Certificate {
+        self.path().last().unwrap_or(&self.certificate)
+    }
+
+    pub fn shares_root_with(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.root(), other.root());
+        ours.public_key().id() == theirs.public_key().id() && ours.same_subject(theirs)
+    }
+
+    pub fn has_signed(&self, leaf: &Certificate) -> bool {
+        let kin = self.anchors.iter().filter(|anchor| anchor.same_subject(&self.certificate));
+        iter::once(&self.certificate).chain(kin).any(|signer| leaf.is_signed_by(signer))
+    }
+
+    /// Every certificate that it came with.
+    pub(super) fn certificates(&self) -> impl Iterator<Item = &Certificate> {
+        iter::once(&self.certificate).chain(&self.chain).chain(&self.anchors)
+    }
+
+    /// Whether it came with a certificate for the same key as `certificate`.
+    pub(super) fn holds_key_of(&self, certificate: &Certificate) -> bool {
+        let key = certificate.public_key().id();
+        self.certificates().any(|own| own.public_key().id() == key)
+    }
+
+    pub(super) fn enter(&mut self, state: AuthorityState, now: Timestamp) {
+        (self.state, self.since) = (state, now);
+        if !self.is_ours() {
+            self.issuer = None;
+        }
+    }
+
+    fn life(&self) -> Life {
+        Life::new(&self.certificate, self.not_after())
+    }
+}
+
+/// A certificate for an authority's root, signed by an earlier authority.
+#[derive(Clone, Debug)]
+pub struct Cross {
+    pub signer: AuthorityId,
+    pub certificate: Certificate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AuthorityState {
+    Prepared,
+    Active,
+    Previous,
+    TrustOnly,
+    Retired,
+    Compromised,
+}
+
+impl fmt::Display for AuthorityState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Prepared => "prepared",
+            Self::Active => "active",
+            Self::Previous => "previous",
+            Self::TrustOnly => "trust-only",
+            Self::Retired => "retired",
+            Self::Compromised => "compromised",
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! What follows a leaf in `tls.crt`.
+
+use std::{iter, slice};
+
+use jiff::Timestamp;
+
+use super::{Authorities, Authority};
+use crate::pki::{Certificate, Name, Names};
+
+/// webpki, and so rustls, builds no path with more.
+pub const MAX_INTERMEDIATES: usize = 6;
+
+impl Authorities {
+    /// `leaf`, its intermediates, and the cross-certificates back to the oldest root that is
+    /// still trusted and would accept it.
+    pub fn chain(
+        &self,
+        issuer: &Authority,
+        leaf: &Certificate,
+        now: Timestamp,
+    ) -> Vec<Certificate> {
+        let mut chain = vec![leaf.clone()];
+        chain.extend(issuer.chain.iter().cloned());
+        for (cross, signer) in self.crosses(issuer, now) {
+            let below = chain.len();
+            if below + signer.chain.len() > MAX_INTERMEDIATES
+                || !signer.has_room_for(below)
+                || signer.objection(leaf.names(), leaf.client_auth()).is_some()
+            {
+                break;
+            }
+            chain.push(cross.clone());
+            chain.extend(signer.chain.iter().cloned());
+        }
+        chain
+    }
+
+    /// Whether the active authority can vouch for `next` to clients that know only the old bundle.
+    pub fn can_vouch_for(&self, next: &Authority, now: Timestamp) -> bool {
+        let active = self.active();
+        self.sibling_of(next).is_some()
+            || (now < active.not_after() && active.has_room_for(next.chain.len() + 1))
+    }
+
+    /// How many intermediates would lead from a leaf of `next` to the oldest trusted root.
+    pub fn intermediates_after(&self, next: &Authority, now: Timestamp) -> usize {
+        let behind = |from| -> usize {
+            self.crosses(from, now).map(|(_, signer)| 1 + signer.chain.len()).sum()
+        };
+        let active = self.active();
+        next.chain.len()
+            + match self.sibling_of(next) {
+                Some(sibling) => behind(sibling),
+                None if self.can_vouch_for(next, now) => 1 + active.chain.len() + behind(active),
+                None => 0,
+            }
+    }
+
+    /// Another of ours under the same root as `next`: clients already trust that root.
+    pub(super) fn sibling_of(&self, next: &Authority) -> Option<&Authority> {
+        let mut others = self.list.iter().filter(|other| other.is_ours() && other.id != next.id);
+        others.find(|other| other.shares_root_with(next))
+    }
+
+    /// The cross-certificates behind `from` with their signers, for as long as those are trusted.
+    fn crosses<'a>(
+        &'a self,
+        from: &'a Authority,
+        now: Timestamp,
+    ) -> impl Iterator<Item = (&'a Certificate, &'a Authority)> {
+        // Only ever towards older entries: a root that was imported twice must not close a loop.
+        let mut older = self.list.iter().rev().skip_while(move |other| other.id != from.id);
+        let mut current = from;
+        iter::from_fn(move || {
+            let cross = current.cross.as_ref()?;
+            current = older.find(|signer| signer.id == cross.signer)?;
+            let usable = current.is_ours() && now < current.not_after();
+            usable.then_some((&cross.certificate, current))
+        })
+    }
+}
+
+impl Authority {
+    /// Why a leaf with these names and this use would not verify under it.
+    pub fn objection(&self, names: &[Name], client_auth: bool) -> Option<Objection> {
+        self.path().find_map(|ca| match ca.forbids(names) {
+            Some(name) => Some(Objection::Name { name: name.clone(), ca: ca.subject() }),
+            None if client_auth && !ca.allows_client_auth() => {
+                Some(Objection::ClientAuth { ca: ca.subject() })
+            }
+            None => None,
+        })
+    }
+
+    /// Those of `names` that its constraints permit, if any.
+    pub fn permitted(&self, names: &[Name]) -> Option<Names> {
+        let permitted = |name: &&Name| self.objection(slice::from_ref(name), false).is_none();
+        Names::new(names.iter().filter(permitted).cloned()).ok()
+    }
+
+    /// Whether the limits on its path allow `below` more CAs under it.
+    fn has_room_for(&self, below: usize) -> bool {
+        let fits =
+            |ca: &Certificate, under| ca.path_limit().is_none_or(|most| under <= most as usize);
+        self.path().zip(below..).all(|(ca, under)| fits(ca, under))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Objection {
+    #[error("the name constraints of {ca:?} do not permit {name}")]
+    Name { name: Name, ca: String },
+    #[error("the extended key usage of {ca:?} does not permit client certificates")]
+    ClientAuth { ca: String },
+}

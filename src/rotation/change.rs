@@ -1,0 +1,183 @@
+//! The changes of a rotation. Each returns the next state, to be committed before it is used.
+
+use jiff::Timestamp;
+
+use super::{Authorities, Authority, AuthorityState, Cross, MAX_INTERMEDIATES};
+use crate::pki::{AuthorityId, CryptoError};
+
+/// Half of what a ConfigMap holds, and hundreds of roots.
+const MAX_BUNDLE_BYTES: usize = 512 * 1024;
+
+/// Retries come soon, so only the latest request ids of an authority are kept.
+const REMEMBERED_REQUESTS: usize = 16;
+
+impl Authorities {
+    pub fn found(ca_id: String, mut first: Authority, now: Timestamp) -> Self {
+        first.activate(now);
+        first.prepared_generation = 1;
+        Self { ca_id, generation: 1, replaces: None, list: vec![first] }
+    }
+
+    /// Adds `next` to the bundle. Unless forced, its chains must reach the oldest trusted root.
+    pub fn prepare(
+        &self,
+        next: Authority,
+        force: bool,
+        now: Timestamp,
+    ) -> Result<Self, ChangeError> {
+        if let Some(prepared) = self.prepared() {
+            return Err(ChangeError::UnderWay(prepared.id));
+        }
+        if !force && self.intermediates_after(&next, now) > MAX_INTERMEDIATES {
+            return Err(ChangeError::ChainTooLong);
+        }
+        let predecessor = Some(self.active().id);
+        self.change(|state| state.admit(Authority { predecessor, ..next }))
+    }
+
+    pub fn confirm(&self, now: Timestamp) -> Result<Self, ChangeError> {
+        self.change(|state| {
+            state.prepared_mut()?.confirmed_at = Some(now);
+            Ok(())
+        })
+    }
+
+    /// Makes the prepared authority sign, cross-signed by the active one if that can be done.
+    pub fn switch(&self, now: Timestamp) -> Result<Self, ChangeError> {
+        let (active, next) = (self.active(), self.prepared().ok_or(ChangeError::NonePrepared)?);
+        let cross = match (self.sibling_of(next), &active.issuer) {
+            (Some(sibling), _) => sibling.cross.clone(),
+            (None, Some(issuer)) if self.can_vouch_for(next, now) => {
+                Some(Cross { signer: active.id, certificate: issuer.cross_sign(next.root(), now)? })
+            }
+            (None, _) => None,
+        };
+        self.change(|state| {
+            state.find_mut(active.id)?.enter(AuthorityState::Previous, now);
+            let next = state.prepared_mut()?;
+            next.cross = cross;
+            next.activate(now);
+            Ok(())
+        })
+    }
+
+    /// Takes any authority but the active one out of the bundle, and destroys its key.
+    pub fn retire(&self, id: AuthorityId, now: Timestamp) -> Result<Self, ChangeError> {
+        self.change(|state| {
+            let leaver = state.find_mut(id)?;
+            if leaver.state == AuthorityState::Active {
+                return Err(ChangeError::Active(id));
+            }
+            if !leaver.has_ended() {
+                leaver.enter(AuthorityState::Retired, now);
+            }
+            Ok(())
+        })
+    }
+
+    /// The leaves that stop verifying somewhere if `leaver` retires.
+    ///
+    /// Beside its own, those are leaves whose chains hold both a certificate for it and one
+    /// signed by it. GnuTLS rejects such a chain once the root is gone.
+    pub fn needs(&self, leaver: &Authority) -> Vec<Need> {
+        let mut needs = vec![Need::all_of(leaver.id)];
+        if let Some(signer) = leaver.cross.as_ref().and_then(|cross| self.find(cross.signer)) {
+            let before_generation = signer.ended_generation.unwrap_or(u64::MAX);
+            let later = self.list.iter().skip_while(|other| other.id != leaver.id).skip(1);
+            let later = later.filter(|later| later.is_ours() && later.cross.is_some());
+            needs.extend(later.map(|later| Need { authority: later.id, before_generation }));
+        }
+        needs
+    }
+
+    /// The authority that an earlier request with this id led to.
+    pub fn requested(&self, request_id: &str) -> Option<&Authority> {
+        self.list.iter().find(|authority| authority.request_ids.iter().any(|id| id == request_id))
+    }
+
+    pub fn remember(&mut self, id: AuthorityId, request_id: &str) -> Result<(), ChangeError> {
+        if !request_id.is_empty() && self.requested(request_id).is_none() {
+            let ids = &mut self.find_mut(id)?.request_ids;
+            ids.insert(0, request_id.to_owned());
+            ids.truncate(REMEMBERED_REQUESTS);
+        }
+        Ok(())
+    }
+
+    /// Applies `edit` to a copy, and numbers the result.
+    pub(super) fn change(
+        &self,
+        edit: impl FnOnce(&mut Self) -> Result<(), ChangeError>,
+    ) -> Result<Self, ChangeError> {
+        let mut next = self.clone();
+        edit(&mut next)?;
+        let (before, after) = (self.bundle(), next.bundle());
+        if after.pem().len() > MAX_BUNDLE_BYTES.max(before.pem().len()) {
+            return Err(ChangeError::BundleTooLarge);
+        }
+        next.generation = next.generation.saturating_add(u64::from(after != before));
+        for authority in &mut next.list {
+            if authority.prepared_generation == 0 {
+                authority.prepared_generation = next.generation;
+            }
+            if authority.has_ended() {
+                authority.ended_generation.get_or_insert(next.generation);
+            }
+        }
+        Ok(next)
+    }
+
+    pub(super) fn find_mut(&mut self, id: AuthorityId) -> Result<&mut Authority, ChangeError> {
+        self.list.iter_mut().find(|authority| authority.id == id).ok_or(ChangeError::Unknown(id))
+    }
+
+    pub(super) fn prepared_mut(&mut self) -> Result<&mut Authority, ChangeError> {
+        let id = self.prepared().ok_or(ChangeError::NonePrepared)?.id;
+        self.find_mut(id)
+    }
+}
+
+impl Authority {
+    pub(super) fn activate(&mut self, now: Timestamp) {
+        self.enter(AuthorityState::Active, now);
+        self.activated_at = Some(now);
+    }
+}
+
+/// The live leaves of `authority` that were issued before a bundle generation.
+#[derive(Clone, Copy, Debug)]
+pub struct Need {
+    pub authority: AuthorityId,
+    pub before_generation: u64,
+}
+
+impl Need {
+    pub fn all_of(authority: AuthorityId) -> Self {
+        Self { authority, before_generation: u64::MAX }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error("there is no authority {0}")]
+    Unknown(AuthorityId),
+    #[error("no rotation is waiting to switch")]
+    NonePrepared,
+    #[error("a rotation to {0} is under way: let it switch, or abort it")]
+    UnderWay(AuthorityId),
+    #[error("{0} is the active authority: rotate first")]
+    Active(AuthorityId),
+    #[error(
+        "chains would need more than {MAX_INTERMEDIATES} intermediates to reach the oldest trusted \
+         root: retire that root first, or force the rotation and let its last clients break"
+    )]
+    ChainTooLong,
+    #[error("the bundle would be larger than {} KiB", MAX_BUNDLE_BYTES / 1024)]
+    BundleTooLarge,
+    #[error("{subject:?} is compromised, or leads to a key that is, and is never trusted again")]
+    Compromised { subject: String },
+    #[error("the key of {id} is already here, in the state {state}: a new CA needs a new key")]
+    Known { id: AuthorityId, state: AuthorityState },
+    #[error(transparent)]
+    Crypto(#[from] CryptoError),
+}

@@ -1,0 +1,112 @@
+//! When a leaf is to be replaced.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+use super::{Authorities, Authority, AuthorityState, Life, Schedule};
+use crate::pki::{BACKDATE, Certificate, sha256};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Renewal {
+    /// May be past.
+    pub at: Timestamp,
+    pub reason: RenewalReason,
+}
+
+impl Renewal {
+    pub fn overdue(reason: RenewalReason) -> Self {
+        Self { at: Timestamp::UNIX_EPOCH, reason }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RenewalReason {
+    Expiring,
+    NotYetValid,
+    RootSwitched,
+    RootDropped,
+    ForeignIssuer,
+    BrokenChain,
+    Revoked,
+}
+
+impl fmt::Display for RenewalReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Expiring => "the certificate is due for renewal",
+            Self::NotYetValid => "the certificate is not valid yet",
+            Self::RootSwitched => "the root has switched",
+            Self::RootDropped => "a root of its chain has left the bundle",
+            Self::ForeignIssuer => "another CA signed the certificate",
+            Self::BrokenChain => "the chain lacks an intermediate",
+            Self::Revoked => "the certificate was revoked",
+        })
+    }
+}
+
+impl Authorities {
+    /// When a leaf that we keep fresh must be replaced. `last` puts it at the end of a reissue.
+    pub fn renewal(
+        &self,
+        leaf: &Certificate,
+        intermediates: &[Certificate],
+        last: bool,
+        schedule: &Schedule,
+        now: Timestamp,
+    ) -> Renewal {
+        let Some(issuer) = self.list.iter().rev().find(|issuer| issuer.has_signed(leaf)) else {
+            return Renewal::overdue(RenewalReason::ForeignIssuer);
+        };
+        let dropped = |ca: &Certificate| {
+            self.find(ca.public_key().id().into()).is_some_and(Authority::has_ended)
+        };
+        if issuer.has_ended() || intermediates.iter().any(dropped) {
+            return Renewal::overdue(RenewalReason::RootDropped);
+        }
+        // Signed by a clock that had jumped, not merely drifted.
+        if leaf.not_before() > now + BACKDATE {
+            return Renewal::overdue(RenewalReason::NotYetValid);
+        }
+        if issuer.is_intermediate() && !intermediates.iter().any(|ca| leaf.is_signed_by(ca)) {
+            return Renewal::overdue(RenewalReason::BrokenChain);
+        }
+        let wait = schedule.reissue_window().mul_f64(if last { 1.0 } else { 0.9 * spread(leaf) });
+        let reissue = match issuer.state {
+            AuthorityState::Previous => Some(issuer.since + wait),
+            // No cross-certificate leads to the root that replaced a cluster's CA.
+            AuthorityState::TrustOnly if self.replaces.is_some() => {
+                Some(self.active().prepared_at + schedule.propagation_delay + wait)
+            }
+            AuthorityState::TrustOnly => return Renewal::overdue(RenewalReason::ForeignIssuer),
+            _ => None,
+        };
+        let expiring = issuer.renew_at(leaf);
+        match reissue {
+            Some(at) if at < expiring => Renewal { at, reason: RenewalReason::RootSwitched },
+            _ => Renewal { at: expiring, reason: RenewalReason::Expiring },
+        }
+    }
+}
+
+impl Authority {
+    /// About two thirds into the life of `leaf`. It depends on nothing that a restart changes.
+    pub fn renew_at(&self, leaf: &Certificate) -> Timestamp {
+        let life = Life::new(leaf, leaf.not_after().min(self.not_after()));
+        let usual = life.at(0.63 + 0.07 * spread(leaf));
+        if life.end < self.not_after() {
+            return usual;
+        }
+        // It ends with its issuer, and so would every renewal until the successor signs.
+        let last_call = self.last_call();
+        if life.start >= last_call {
+            return life.end;
+        }
+        usual.max(Life { start: last_call, end: life.end }.at(0.25 + 0.25 * spread(leaf)))
+    }
+}
+
+/// A number in [0, 1) that differs between leaves, so that those made together part ways.
+fn spread(leaf: &Certificate) -> f64 {
+    leaf.serial().map_or_else(|| f64::from(sha256(leaf.der())[0]) / 256.0, |ours| ours.fraction())
+}
