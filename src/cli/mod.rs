@@ -6,7 +6,10 @@ mod remote;
 mod serve;
 mod storage;
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -25,7 +28,8 @@ pub fn run() -> ExitCode {
         Ok(code) => code,
         Err(error) if reader_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            // There is nowhere left to report a closed standard error.
+            let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
     }
@@ -72,7 +76,7 @@ impl Command {
                 // clap_complete panics on a failed write, so it writes to memory.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "service-ca", &mut script);
-                io::Write::write_all(&mut io::stdout(), &script)?;
+                io::stdout().write_all(&script)?;
                 Ok(ExitCode::SUCCESS)
             }
         }
