@@ -1,1 +1,182 @@
-//! What the CA keeps, in sled or PostgreSQL.
+//! Keeps the CA and all that it issued, in sled or in PostgreSQL.
+//!
+//! Writes go `queue` → `group` → backend: the queue gathers changes, the group's rules decide
+//! which of them hold, and a backend makes those durable in one step.
+
+mod backend;
+mod backup;
+mod error;
+mod file;
+mod format;
+mod group;
+mod location;
+mod postgres;
+mod query;
+mod queue;
+mod sled;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::{ops::Range, sync::Arc};
+
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+use zeroize::Zeroizing;
+
+use self::{backend::Backend, postgres::Postgres, queue::Queue, sled::Sled};
+pub use self::{
+    backup::{Backup, BackupChunk},
+    error::StoreError,
+    file::{create_atomically, write_atomically},
+    location::Location,
+    query::{AuditQuery, CertificateQuery, Page},
+    sled::{compact, recover_authorities},
+    types::{Action, AuditEvent, Change, Control, Expiry, Record, Revocation},
+};
+use crate::{
+    pki::{AuthorityId, Revoked, SealKey, Serial},
+    rotation::Publication,
+};
+
+type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// An open store. Clones share it.
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    queue: Queue,
+    seal: SealKey,
+}
+
+impl Store {
+    /// Opens or creates the store, brings it to today's format, and checks the seal key.
+    pub async fn open(location: &Location, seal: &SealKey) -> Result<Self> {
+        let backend: Arc<dyn Backend> = match location {
+            Location::Sled { data_dir } => Arc::new(Sled::open(data_dir).await?),
+            Location::Postgres { url, password } => {
+                Arc::new(Postgres::open(postgres::options(url, password.as_ref())?).await?)
+            }
+        };
+        let store = Self::new(backend, seal);
+        if let Err(error) = store.control().await {
+            store.close().await;
+            return Err(error);
+        }
+        Ok(store)
+    }
+
+    fn new(backend: Arc<dyn Backend>, seal: &SealKey) -> Self {
+        Self { queue: Queue::start(backend.clone(), seal.clone()), backend, seal: seal.clone() }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        self.backend.kind()
+    }
+
+    /// Whether other replicas may be writing to it too.
+    pub fn is_shared(&self) -> bool {
+        self.kind() == postgres::KIND
+    }
+
+    /// The authorities and tokens, or `None` until a CA is founded.
+    pub async fn control(&self) -> Result<Option<Control>> {
+        let stored = self.backend.control().await?;
+        (!stored.head.is_empty()).then(|| stored.open(&self.seal)).transpose()
+    }
+
+    /// [`Control::version`] alone, or 0. Fails for as long as the store cannot be written.
+    pub async fn control_version(&self) -> Result<u64> {
+        Ok(self.backend.head().await?.version)
+    }
+
+    /// Returns when another replica may have changed [`Control`]. Notices can be lost: poll too.
+    pub async fn changed(&self) {
+        self.backend.changed().await;
+    }
+
+    /// Applies all of `change` or none of it. On `Ok` it would survive a power cut.
+    pub async fn commit(&self, change: Change) -> Result<()> {
+        self.queue.commit(change).await
+    }
+
+    pub async fn certificate(&self, serial: Serial) -> Result<Option<Record>> {
+        self.backend.certificate(serial).await
+    }
+
+    pub async fn certificates(&self, query: &CertificateQuery) -> Result<Page<Record>> {
+        query.run(&*self.backend).await
+    }
+
+    /// The leaves of `authority` that expire within `range`, soonest first, from an index alone.
+    pub async fn expiring(
+        &self,
+        authority: AuthorityId,
+        range: Range<Timestamp>,
+        after: Option<&Expiry>,
+        limit: usize,
+    ) -> Result<Vec<Expiry>> {
+        let start = (backend::seconds(range.start), Serial([0; _]));
+        let after = after.map(|last| (backend::seconds(last.not_after), last.serial));
+        let after = after.map_or(start, |after| after.max(start));
+        self.backend.expiring(authority, after, backend::seconds(range.end), limit).await
+    }
+
+    /// What belongs on the CRL of `authority`.
+    pub async fn revoked(
+        &self,
+        authority: AuthorityId,
+        unexpired_at: Timestamp,
+    ) -> Result<Vec<Revoked>> {
+        let revoked = self.backend.revoked(authority, backend::seconds(unexpired_at)).await?;
+        let entry = |(serial, Revocation { at, reason, .. })| Revoked { serial, at, reason };
+        Ok(revoked.into_iter().map(entry).collect())
+    }
+
+    pub async fn audit(&self, query: &AuditQuery) -> Result<Page<AuditEvent>> {
+        query.run(&*self.backend).await
+    }
+
+    /// Deletes the records that expired and the events that happened before then, and counts them.
+    pub async fn prune(&self, before: Timestamp) -> Result<u64> {
+        let mut total = 0;
+        while !self.backend.head().await?.frozen {
+            match self.backend.prune(before).await? {
+                0 => break,
+                deleted => total += deleted,
+            }
+        }
+        Ok(total)
+    }
+
+    /// Leaves the publisher's report where the other replicas find it.
+    pub async fn share(&self, publication: &Publication) -> Result<()> {
+        self.backend.share(publication).await
+    }
+
+    pub async fn shared(&self) -> Result<Option<Publication>> {
+        self.backend.shared().await
+    }
+
+    /// Bytes on disk.
+    pub async fn size(&self) -> Result<u64> {
+        self.backend.size().await
+    }
+
+    /// An encrypted copy of everything, as of one instant.
+    pub fn backup(&self, passphrase: Zeroizing<String>) -> BoxStream<'static, Result<BackupChunk>> {
+        backup::write(self.backend.clone(), self.seal.clone(), passphrase)
+    }
+
+    /// Lets go of the files or connections. Later calls, on any clone, fail.
+    pub async fn close(&self) {
+        self.backend.close().await;
+    }
+}
+
+/// Runs disk or CPU work off the async threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
+}

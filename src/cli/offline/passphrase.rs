@@ -1,0 +1,121 @@
+//! A backup's passphrase, read the same way by `backup` and `restore`.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, BufRead, Cursor, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use zeroize::Zeroizing;
+
+use crate::pki;
+
+const MAX_BYTES: u64 = 4096;
+/// The first line of every age file.
+const BACKUP_START: &[u8] = b"age-encryption.org/v1\n";
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct PassphraseArgs {
+    /// The file that holds the passphrase, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+
+    /// The name of the environment variable that holds the passphrase
+    #[arg(long, value_name = "VARIABLE")]
+    passphrase_env: Option<String>,
+}
+
+impl PassphraseArgs {
+    pub fn read(&self) -> Result<Zeroizing<String>> {
+        let Some(path) = &self.passphrase_file else {
+            // The name stays out of the error, in case it is the passphrase itself.
+            let value = self.passphrase_env.as_ref().and_then(env::var_os);
+            let value = value.context("--passphrase-env names no variable that is set")?;
+            return clean(&Zeroizing::new(value.into_encoded_bytes()));
+        };
+        let mut bytes = Zeroizing::new(Vec::new());
+        open(path)?
+            .take(MAX_BYTES + 1)
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        clean(&bytes)
+    }
+
+    /// The passphrase and the backup. Both can come on standard input, in that order, since
+    /// `kubectl exec` has no other way in.
+    pub(super) fn read_with(
+        &self,
+        backup: &Path,
+    ) -> Result<(Zeroizing<String>, Box<dyn Read + Send>)> {
+        if !(is_stdin(backup) && self.passphrase_file.as_deref().is_some_and(is_stdin)) {
+            return Ok((self.read()?, open(backup)?));
+        }
+        let passphrase = up_to_backup(io::stdin().lock())?;
+        Ok((passphrase, Box::new(Cursor::new(BACKUP_START).chain(io::stdin()))))
+    }
+}
+
+fn up_to_backup(input: impl BufRead) -> Result<Zeroizing<String>> {
+    let mut input = input.take(MAX_BYTES + BACKUP_START.len() as u64);
+    let mut bytes = Zeroizing::new(Vec::new());
+    while input.read_until(b'\n', &mut bytes).context("cannot read standard input")? > 0 {
+        if let Some(passphrase) = bytes.strip_suffix(BACKUP_START) {
+            return clean(passphrase);
+        }
+    }
+    bail!(
+        "standard input must hold the passphrase and then the backup, as from `cat pass ca.backup`"
+    )
+}
+
+/// What an editor adds around the text is no part of it.
+fn clean(bytes: &[u8]) -> Result<Zeroizing<String>> {
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "the passphrase is longer than {MAX_BYTES} bytes");
+    let passphrase = Zeroizing::new(pki::text(bytes).trim().replace("\r\n", "\n"));
+    ensure!(!passphrase.is_empty(), "the passphrase is empty");
+    // Random bytes would lose most of their strength in being read as text.
+    ensure!(
+        !passphrase.contains(char::REPLACEMENT_CHARACTER),
+        "the passphrase is not UTF-8 text: make one with `openssl rand -base64 32`"
+    );
+    Ok(passphrase)
+}
+
+fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
+    if is_stdin(path) {
+        return Ok(Box::new(io::stdin()));
+    }
+    Ok(Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?))
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_passphrase_is_the_same_however_its_file_was_saved() {
+        let utf16 = "\u{feff}é x\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+        let texts = ["é x", "é x\n", "é x \r\n", "\u{feff}é x\n\n"].map(str::as_bytes);
+        for saved in texts.into_iter().chain([utf16.as_slice()]) {
+            assert_eq!(*clean(saved).unwrap(), "é x");
+            let mut input = Cursor::new([saved, BACKUP_START, b"rest"].concat());
+            assert_eq!(*up_to_backup(&mut input).unwrap(), "é x");
+            assert_eq!(input.fill_buf().unwrap(), b"rest");
+        }
+    }
+
+    #[test]
+    fn an_empty_endless_or_binary_passphrase_is_refused() {
+        assert!(clean(b" \n").unwrap_err().to_string().contains("empty"));
+        assert!(clean(&[b'x'; 5000]).unwrap_err().to_string().contains("longer"));
+        assert!(clean(b"\x80\x81").unwrap_err().to_string().contains("UTF-8"));
+        assert!(up_to_backup(io::BufReader::new(io::repeat(b'x'))).is_err());
+    }
+}

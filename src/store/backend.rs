@@ -1,0 +1,147 @@
+//! What sled and PostgreSQL each provide. Rules, filters, paging and sealing are shared, above.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+
+use super::{AuditEvent, Expiry, Record, Result, Revocation, StoreError, format, group::Group};
+use crate::{
+    pki::{AuthorityId, KeyId, Name, Serial},
+    rotation::Publication,
+};
+
+/// A scan returns fewer items than its limit only when there are no more.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    fn kind(&self) -> &'static str;
+
+    /// Fails for as long as a write would.
+    async fn head(&self) -> Result<format::Head>;
+
+    async fn control(&self) -> Result<format::Control>;
+
+    /// Decides the group against the current state and writes what holds, atomically and durably.
+    async fn commit(&self, group: Group) -> Result<Vec<Result<()>>>;
+
+    async fn certificate(&self, serial: Serial) -> Result<Option<Record>>;
+
+    /// By falling serial.
+    async fn certificates(&self, index: Index, before: Serial, limit: usize)
+    -> Result<Vec<Record>>;
+
+    /// By rising expiry, in [`seconds`], and then serial. Both bounds are excluded.
+    async fn expiring(
+        &self,
+        authority: AuthorityId,
+        after: (u64, Serial),
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<Expiry>>;
+
+    /// The revoked leaves that expire at or after `from`, in the order of `expiring`.
+    async fn revoked(&self, authority: AuthorityId, from: u64)
+    -> Result<Vec<(Serial, Revocation)>>;
+
+    /// By falling key.
+    async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>>;
+
+    /// Deletes up to a [`BATCH`] each of old records and events, and counts them.
+    async fn prune(&self, before: Timestamp) -> Result<u64>;
+
+    async fn snapshot(&self) -> Result<Snapshot>;
+
+    async fn size(&self) -> Result<u64>;
+
+    async fn close(&self);
+
+    // The rest concerns other replicas, so the defaults suit a store that has none.
+
+    async fn changed(&self) {
+        std::future::pending().await
+    }
+
+    async fn share(&self, _publication: &Publication) -> Result<()> {
+        Ok(())
+    }
+
+    async fn shared(&self) -> Result<Option<Publication>> {
+        Ok(None)
+    }
+}
+
+/// A store being filled out of sight. Dropping it before `open` leaves no trace.
+#[async_trait]
+pub trait Staging: Send {
+    async fn add(&mut self, entries: Entries) -> Result<()>;
+
+    /// Completes the store and opens it for this process alone.
+    async fn open(&mut self, control: format::Control) -> Result<Arc<dyn Backend>>;
+
+    /// Lets others open it. What `open` returned must be closed first.
+    async fn publish(self: Box<Self>) -> Result<()>;
+}
+
+/// Entries per step of pruning, backup and restore: a few milliseconds of work.
+pub const BATCH: usize = 256;
+
+pub enum Index {
+    All,
+    Name(Name),
+    Requester(String),
+    Revoked,
+}
+
+/// The whole store as of one instant.
+pub struct Snapshot {
+    pub control: format::Control,
+    /// About how many records and events there are.
+    pub total: u64,
+    pub entries: BoxStream<'static, Result<Entries>>,
+}
+
+/// A piece of what grows without bound: everything but the control record.
+#[derive(Default)]
+pub struct Entries {
+    pub records: Vec<Record>,
+    pub blocked_keys: Vec<KeyId>,
+    pub events: Vec<Event>,
+}
+
+impl Entries {
+    pub fn len(&self) -> usize {
+        self.records.len() + self.blocked_keys.len() + self.events.len()
+    }
+}
+
+pub type Event = (EventKey, AuditEvent);
+
+/// Microseconds of Unix time, then eight bytes that tell apart the events of one microsecond.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EventKey(pub [u8; 16]);
+
+impl EventKey {
+    pub const MIN: Self = Self([0; _]);
+    pub const MAX: Self = Self([0xff; _]);
+
+    pub fn new(time: Timestamp, distinction: u64) -> Self {
+        let microseconds = u128::try_from(time.as_microsecond()).unwrap_or(0);
+        Self((microseconds << 64 | u128::from(distinction)).to_be_bytes())
+    }
+}
+
+/// Unix time rounded up. Certificates expire on whole seconds, so comparisons stay exact.
+pub fn seconds(time: Timestamp) -> u64 {
+    u64::try_from(time.as_second())
+        .map_or(0, |whole| whole + u64::from(time.subsec_nanosecond() > 0))
+}
+
+pub fn from_seconds(seconds: i64) -> Result<Timestamp> {
+    Timestamp::from_second(seconds).map_err(StoreError::damaged)
+}
+
+/// A stored serial, key or id, whose length is fixed.
+pub fn array<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
+    bytes.try_into().map_err(|_| StoreError::damaged("a key has the wrong length"))
+}

@@ -1,0 +1,47 @@
+//! The backup file: JSON lines, encrypted by age with a passphrase.
+//!
+//! `age --decrypt` opens it too. The keys inside are not sealed, so it needs no seal key.
+
+mod read;
+mod write;
+
+use age::secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+pub use self::{
+    read::Backup,
+    write::{BackupChunk, write},
+};
+use super::format::{self, Hex, Instant};
+
+const FORMAT: u32 = 1;
+
+/// The first line. Every format starts so, whatever follows.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    service_ca_backup: u32,
+    created_at: Instant,
+}
+
+/// The other lines: `Control` first, `End` last.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    Control(Control),
+    Certificate { record: format::Record, revocation: Option<format::Revocation> },
+    BlockedKey(Hex<32>),
+    Event { key: Hex<16>, event: format::Event },
+    End { entries: u64 },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Control {
+    head: format::Head,
+    authorities: format::Authorities,
+    tokens: Vec<format::Token>,
+}
+
+fn secret(passphrase: &Zeroizing<String>) -> SecretString {
+    passphrase.as_str().into()
+}

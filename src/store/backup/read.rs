@@ -1,0 +1,175 @@
+//! Restores a backup file: [`Backup`] → [`Staged`] → [`Restored`] → a store that others can open.
+
+use std::io::{BufRead, BufReader, Read};
+
+use age::DecryptError;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use zeroize::Zeroizing;
+
+use super::{Control, FORMAT, Header, Line, secret};
+use crate::{
+    pki::{KeyId, SealKey},
+    store::{
+        Location, Result, Store, StoreError,
+        backend::{BATCH, Entries, EventKey, Staging},
+        blocking, format,
+        postgres::{self, PostgresStaging},
+        sled::SledStaging,
+    },
+};
+
+/// Leaves room for a file that was encrypted anew with the age tool, and stops at 1 GiB of memory.
+const MAX_WORK_FACTOR: u8 = 20;
+/// The longest line holds all authorities and tokens.
+const MAX_LINE: u64 = 64 << 20;
+
+/// A backup file that the passphrase opens.
+pub struct Backup {
+    pub created_at: Timestamp,
+    control: Control,
+    lines: Lines,
+}
+
+impl Backup {
+    pub async fn open(
+        file: impl Read + Send + 'static,
+        passphrase: Zeroizing<String>,
+    ) -> Result<Self> {
+        blocking(move || {
+            let mut identity = age::scrypt::Identity::new(secret(&passphrase));
+            identity.set_max_work_factor(MAX_WORK_FACTOR);
+            let plain = age::Decryptor::new_buffered(BufReader::new(file))?
+                .decrypt([&identity as _].into_iter())?;
+            let mut lines = Lines { plain: Box::new(BufReader::new(plain)), entries: 0 };
+
+            let Header { service_ca_backup: found, created_at } = lines.next()?;
+            if found > FORMAT {
+                return Err(StoreError::NewerFormat {
+                    what: "the backup",
+                    found,
+                    supported: FORMAT,
+                });
+            }
+            match lines.next()? {
+                Line::Control(control) => Ok(Self { created_at: created_at.0, control, lines }),
+                _ => Err(foreign()),
+            }
+        })
+        .await
+    }
+
+    /// Reads and checks the whole file, into a store that nobody else can see yet.
+    pub async fn stage(self, location: &Location, progress: impl Fn(u64)) -> Result<Staged> {
+        let mut staging: Box<dyn Staging> = match location {
+            Location::Sled { data_dir } => Box::new(SledStaging::begin(data_dir).await?),
+            Location::Postgres { url, password } => {
+                Box::new(PostgresStaging::begin(postgres::options(url, password.as_ref())?).await?)
+            }
+        };
+        let mut lines = self.lines;
+        loop {
+            let (entries, is_last);
+            ((entries, is_last), lines) = blocking(|| Ok((lines.next_batch()?, lines))).await?;
+            staging.add(entries).await?;
+            progress(lines.entries);
+            if is_last {
+                return Ok(Staged { entries: lines.entries, control: self.control, staging });
+            }
+        }
+    }
+}
+
+/// A whole and sound backup, short of its authorities. Dropping it leaves no trace.
+pub struct Staged {
+    pub entries: u64,
+    control: Control,
+    staging: Box<dyn Staging>,
+}
+
+impl Staged {
+    pub async fn seal(mut self, seal: &SealKey) -> Result<Restored> {
+        let Control { head, authorities, tokens } = self.control;
+        let head = format::Head { frozen: false, ..head };
+        let control = format::Control { head, authorities: authorities.seal(seal)?, tokens };
+        // What could not be loaded must not become a store.
+        control.clone().open(seal).map_err(|_| foreign())?;
+        let store = Store::new(self.staging.open(control).await?, seal);
+        Ok(Restored { store, staging: self.staging })
+    }
+}
+
+/// A complete store that no other process can open yet.
+pub struct Restored {
+    pub store: Store,
+    staging: Box<dyn Staging>,
+}
+
+impl Restored {
+    pub async fn publish(self) -> Result<()> {
+        self.store.close().await;
+        self.staging.publish().await
+    }
+}
+
+struct Lines {
+    plain: Box<dyn BufRead + Send>,
+    entries: u64,
+}
+
+impl Lines {
+    /// The next entries, and whether they are the last.
+    fn next_batch(&mut self) -> Result<(Entries, bool)> {
+        let mut batch = Entries::default();
+        while batch.len() < 4 * BATCH {
+            match self.next()? {
+                Line::Certificate { record, revocation } => {
+                    batch.records.push(record.with(revocation).map_err(|_| foreign())?);
+                }
+                Line::BlockedKey(key) => batch.blocked_keys.push(KeyId(key.0)),
+                Line::Event { key, event } => {
+                    batch.events.push((EventKey(key.0), event.try_into().map_err(|_| foreign())?));
+                }
+                Line::End { entries } if entries == self.entries && self.line()?.is_empty() => {
+                    return Ok((batch, true));
+                }
+                Line::End { .. } | Line::Control(_) => return Err(foreign()),
+            }
+            self.entries += 1;
+        }
+        Ok((batch, false))
+    }
+
+    /// The parser's own message is left out, since it may quote a key.
+    fn next<T: DeserializeOwned>(&mut self) -> Result<T> {
+        serde_json::from_slice(&self.line()?).map_err(|_| foreign())
+    }
+
+    fn line(&mut self) -> Result<Zeroizing<Vec<u8>>> {
+        let mut line = Zeroizing::new(Vec::new());
+        self.plain.by_ref().take(MAX_LINE).read_until(b'\n', &mut line).map_err(cut_or_altered)?;
+        Ok(line)
+    }
+}
+
+impl From<DecryptError> for StoreError {
+    fn from(error: DecryptError) -> Self {
+        match error {
+            DecryptError::DecryptionFailed | DecryptError::KeyDecryptionFailed => {
+                Self::WrongPassphrase
+            }
+            DecryptError::InvalidHeader
+            | DecryptError::UnknownFormat
+            | DecryptError::NoMatchingKeys => foreign(),
+            other => cut_or_altered(other),
+        }
+    }
+}
+
+fn foreign() -> StoreError {
+    StoreError::BadBackup("it is not a backup as service-ca writes them".into())
+}
+
+fn cut_or_altered(cause: impl std::fmt::Display) -> StoreError {
+    StoreError::BadBackup(format!("it is cut short, altered or unreadable ({cause})"))
+}

@@ -1,0 +1,84 @@
+//! Why the store said no.
+
+use std::{fmt::Display, io, path::PathBuf};
+
+use crate::pki::CryptoError;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the authorities changed meanwhile")]
+    Stale,
+    #[error("this key was reported as compromised: make a new one")]
+    BlockedKey,
+    #[error("a certificate with this serial is already recorded")]
+    SerialTaken,
+    #[error("no certificate has this serial")]
+    NoSuchCertificate,
+    #[error("a token of this name exists")]
+    TokenExists,
+    #[error("no token has this name")]
+    NoSuchToken,
+    #[error(
+        "a final backup stopped all writes to this store: use the store it was restored to, \
+         or undo it with `serve --resume-writes`"
+    )]
+    Frozen,
+    #[error("this is not the page token of an earlier reply")]
+    BadPageToken,
+    #[error("too many writes are waiting for the store: try again shortly")]
+    Overloaded,
+    /// May pass by itself: a full disk, a database that is away.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    /// Will not pass by itself: a bad URL, a wrong password, a directory that is not ours to write.
+    #[error("cannot open the store: {0}")]
+    Unusable(String),
+    #[error("{} is in use by another process: stop that one first", data_dir.display())]
+    Locked { data_dir: PathBuf },
+    #[error("the seal key is not the one that this store was sealed with: check --seal-key-file")]
+    WrongSealKey,
+    #[error(
+        "{what} has format {found}, and this service-ca reads up to format {supported}: \
+         use a newer version"
+    )]
+    NewerFormat { what: &'static str, found: u32, supported: u32 },
+    #[error(
+        "the store is damaged: {cause}. Restore a backup into an empty store, or, with sled, keep \
+         the roots and tokens and give up the records with `serve --recover-authorities`"
+    )]
+    Damaged { cause: String },
+    #[error("{0} holds no CA")]
+    Empty(String),
+    #[error("{0} already holds a CA, and restore never overwrites one: name an empty store")]
+    Occupied(String),
+    #[error("the passphrase does not open this backup")]
+    WrongPassphrase,
+    #[error("cannot restore this file: {0}")]
+    BadBackup(String),
+}
+
+impl StoreError {
+    pub(super) fn unavailable(cause: impl Display) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+
+    pub(super) fn damaged(cause: impl Display) -> Self {
+        Self::Damaged { cause: cause.to_string() }
+    }
+
+    pub(super) fn closed() -> Self {
+        Self::unavailable("it was closed")
+    }
+}
+
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+impl From<CryptoError> for StoreError {
+    fn from(error: CryptoError) -> Self {
+        Self::unavailable(error)
+    }
+}

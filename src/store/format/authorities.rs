@@ -1,0 +1,156 @@
+//! The stored authorities. They hold the CA's keys, so they reach a store only sealed.
+
+use serde::{Deserialize, Serialize};
+use zeroize::{Zeroize, Zeroizing};
+
+use super::{Hex, Instant, decode, encode, scalars::Der, stored_enum};
+use crate::{
+    pki::{AuthorityId, Certificate, Issuer, PrivateKey, SealKey},
+    rotation,
+    store::{Result, StoreError},
+};
+
+const SEAL_CONTEXT: &[u8] = b"authorities";
+
+#[derive(Serialize, Deserialize)]
+pub struct Authorities {
+    pub(super) ca_id: String,
+    pub(super) generation: u64,
+    pub(super) replaces: Option<String>,
+    pub(super) list: Vec<Authority>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Authority {
+    pub id: Hex<8>,
+    pub state: State,
+    pub since: Instant,
+    pub certificate: Der,
+    pub chain: Vec<Der>,
+    pub anchors: Vec<Der>,
+    pub key: Option<Key>,
+    pub cross: Option<(Hex<8>, Der)>,
+    pub request_ids: Vec<String>,
+    pub unknown_leaves: bool,
+    pub prepared_at: Instant,
+    pub prepared_generation: u64,
+    pub confirmed_at: Option<Instant>,
+    pub activated_at: Option<Instant>,
+    pub predecessor: Option<Hex<8>>,
+    pub ended_generation: Option<u64>,
+}
+
+stored_enum!(State for rotation::AuthorityState {
+    Prepared, Active, Previous, TrustOnly, Retired, Compromised,
+});
+
+/// PKCS#8.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Key(pub Der);
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        self.0.zeroize();
+    }
+}
+
+impl Authorities {
+    pub fn seal(&self, key: &SealKey) -> Result<Vec<u8>> {
+        Ok(key.seal(SEAL_CONTEXT, &Zeroizing::new(encode(self)?))?)
+    }
+
+    pub fn open(sealed: &[u8], key: &SealKey) -> Result<Self> {
+        decode(&key.open(SEAL_CONTEXT, sealed).map_err(|_| StoreError::WrongSealKey)?)
+    }
+
+    /// Notes that leaves may be out there of which the store has no record, so that no root
+    /// retires for seeming unused.
+    pub fn lose_track_of_leaves(&mut self) {
+        for authority in &mut self.list {
+            authority.unknown_leaves |= matches!(authority.state, State::Active | State::Previous);
+        }
+    }
+}
+
+impl From<&rotation::Authorities> for Authorities {
+    fn from(authorities: &rotation::Authorities) -> Self {
+        Self {
+            ca_id: authorities.ca_id.clone(),
+            generation: authorities.generation,
+            replaces: authorities.replaces.clone(),
+            list: authorities.list.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl TryFrom<Authorities> for rotation::Authorities {
+    type Error = StoreError;
+
+    fn try_from(Authorities { ca_id, generation, replaces, list }: Authorities) -> Result<Self> {
+        let list = list.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
+        Some(Self { ca_id, generation, replaces, list })
+            .filter(Self::is_sound)
+            .ok_or_else(|| StoreError::damaged("it has no single active authority"))
+    }
+}
+
+impl From<&rotation::Authority> for Authority {
+    fn from(authority: &rotation::Authority) -> Self {
+        let der = |certificate: &Certificate| Der(certificate.der().to_vec());
+        let key = |issuer: &Issuer| Key(Der(issuer.key().to_pkcs8().to_vec()));
+        let cross = |cross: &rotation::Cross| (Hex(cross.signer.0), der(&cross.certificate));
+        Self {
+            id: Hex(authority.id.0),
+            state: authority.state.into(),
+            since: Instant(authority.since),
+            certificate: der(&authority.certificate),
+            chain: authority.chain.iter().map(der).collect(),
+            anchors: authority.anchors.iter().map(der).collect(),
+            key: authority.issuer.as_ref().map(key),
+            cross: authority.cross.as_ref().map(cross),
+            request_ids: authority.request_ids.clone(),
+            unknown_leaves: authority.unknown_leaves,
+            prepared_at: Instant(authority.prepared_at),
+            prepared_generation: authority.prepared_generation,
+            confirmed_at: authority.confirmed_at.map(Instant),
+            activated_at: authority.activated_at.map(Instant),
+            predecessor: authority.predecessor.map(|id| Hex(id.0)),
+            ended_generation: authority.ended_generation,
+        }
+    }
+}
+
+impl TryFrom<Authority> for rotation::Authority {
+    type Error = StoreError;
+
+    fn try_from(stored: Authority) -> Result<Self> {
+        let parse = |der: Der| Certificate::from_der(der.0).map_err(StoreError::damaged);
+        let certificate = parse(stored.certificate)?;
+        let issuer = stored.key.map(|key| {
+            let key = PrivateKey::parse(&key.0.0).map_err(StoreError::damaged)?;
+            Issuer::new(certificate.clone(), key).map_err(StoreError::damaged)
+        });
+        let cross = stored.cross.map(|(signer, der)| {
+            let signer = AuthorityId(signer.0);
+            parse(der).map(|certificate| rotation::Cross { signer, certificate })
+        });
+        Ok(Self {
+            id: AuthorityId(stored.id.0),
+            state: stored.state.into(),
+            since: stored.since.0,
+            certificate,
+            chain: stored.chain.into_iter().map(parse).collect::<Result<_>>()?,
+            anchors: stored.anchors.into_iter().map(parse).collect::<Result<_>>()?,
+            issuer: issuer.transpose()?,
+            cross: cross.transpose()?,
+            request_ids: stored.request_ids,
+            unknown_leaves: stored.unknown_leaves,
+            prepared_at: stored.prepared_at.0,
+            prepared_generation: stored.prepared_generation,
+            confirmed_at: stored.confirmed_at.map(|time| time.0),
+            activated_at: stored.activated_at.map(|time| time.0),
+            predecessor: stored.predecessor.map(|id| AuthorityId(id.0)),
+            ended_generation: stored.ended_generation,
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! Where a store is.
+
+use std::{fmt, path::PathBuf};
+
+use zeroize::Zeroizing;
+
+use super::{Result, postgres, sled};
+
+/// Its `Display` and `Debug` show no password.
+#[derive(Clone)]
+pub enum Location {
+    Sled { data_dir: PathBuf },
+    Postgres { url: String, password: Option<Zeroizing<String>> },
+}
+
+impl Location {
+    /// Whether a CA is there, or the remains of one. Takes no lock and creates nothing.
+    pub async fn holds_ca(&self) -> Result<bool> {
+        match self {
+            Self::Sled { data_dir } => sled::holds_ca(data_dir),
+            Self::Postgres { url, password } => {
+                postgres::holds_ca(postgres::options(url, password.as_ref())?).await
+            }
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sled { data_dir } => data_dir.display().fmt(formatter),
+            Self::Postgres { url, .. } => match postgres::options(url, None) {
+                Ok(options) => postgres::describe(&options).fmt(formatter),
+                Err(_) => "a malformed PostgreSQL URL".fmt(formatter),
+            },
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_of_a_url_shows_its_password() {
+        for url in [
+            "postgres://ca:hunter2@db:5432/ca",
+            "postgres://ca@db/ca?password=hunter2",
+            "postgres://ca:1/hunter2@db/ca",
+            "postgres://ca:hunter2#@db/ca",
+            "postgres://ca:1?hunter2@db/ca",
+            "host=db password=hunter2",
+        ] {
+            let location = Location::Postgres { url: url.into(), password: None };
+            let error = postgres::options(url, None).err();
+            let shown = format!("{location} {location:?} {error:?}");
+            assert!(!shown.contains("hunter2"), "{shown}");
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The backend for several replicas.
+
+pub(super) mod link;
+pub(super) mod migrations;
+mod rows;
+mod transfer;
+mod writer;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use sqlx::{
+    PgPool, Row,
+    postgres::{PgConnectOptions, PgListener, PgRow},
+    query,
+};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::link::{Link, Query};
+pub use self::{
+    link::{describe, options},
+    transfer::PostgresStaging,
+};
+use super::{
+    Expiry, Record, Result, Revocation, StoreError,
+    backend::{Backend, Event, EventKey, Index, Snapshot},
+    format,
+    group::Group,
+};
+use crate::{
+    pki::{AuthorityId, Serial},
+    rotation::Publication,
+};
+
+pub const KIND: &str = "postgres";
+
+pub struct Postgres {
+    pool: PgPool,
+    changed: Arc<Notify>,
+    listener: AbortOnDropHandle<()>,
+}
+
+pub async fn holds_ca(options: PgConnectOptions) -> Result<bool> {
+    let mut link = Link::first(&link::pool(options)).await?;
+    Ok(match migrations::format(&mut link).await? as usize {
+        0 => false,
+        format if format > migrations::STEPS.len() => true,
+        _ => is_founded(&mut link).await?,
+    })
+}
+
+/// A missing control row is damage, and so counts.
+async fn is_founded(link: &mut Link) -> Result<bool> {
+    Ok(link.fetch(query("SELECT FROM ca_control WHERE version = 0")).await?.is_empty())
+}
+
+impl Postgres {
+    pub async fn open(options: PgConnectOptions) -> Result<Self> {
+        let pool = link::pool(options);
+        let mut link = Link::first(&pool).await?.patient().await?;
+        // A replica that is paused while it starts must not keep the others from starting.
+        link.begin(
+            "BEGIN ISOLATION LEVEL READ COMMITTED;
+             SET LOCAL idle_in_transaction_session_timeout = '10s'",
+        )
+        .await?;
+        migrations::run(&mut link, migrations::STEPS).await?;
+        link.commit().await?;
+        Ok(Self::new(pool))
+    }
+
+    fn new(pool: PgPool) -> Self {
+        let changed = Arc::new(Notify::new());
+        let listener = AbortOnDropHandle::new(tokio::spawn(listen(pool.clone(), changed.clone())));
+        Self { pool, changed, listener }
+    }
+
+    async fn link(&self) -> Result<Link> {
+        Link::new(&self.pool).await
+    }
+
+    async fn select<T>(&self, query: Query<'_>, read: fn(&PgRow) -> Result<T>) -> Result<Vec<T>> {
+        self.link().await?.fetch(query).await?.iter().map(read).collect()
+    }
+}
+
+/// Passes on notifications, and adds one after each gap in which some may have been missed.
+async fn listen(pool: PgPool, changed: Arc<Notify>) {
+    loop {
+        if let Ok(mut listener) = PgListener::connect_with(&pool).await
+            && listener.listen(writer::CHANNEL).await.is_ok()
+        {
+            changed.notify_one();
+            while listener.try_recv().await.is_ok() {
+                changed.notify_one();
+            }
+        }
+        // The outage itself is reported by the calls that it fails.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+#[async_trait]
+impl Backend for Postgres {
+    fn kind(&self) -> &'static str {
+        KIND
+    }
+
+    async fn head(&self) -> Result<format::Head> {
+        let mut link = self.link().await?;
+        let head = query(
+            "SELECT version, authorities_version, revocations, frozen,
+                    current_setting('transaction_read_only')::boolean AS read_only
+             FROM ca_control",
+        );
+        let row = link.fetch_one(head).await?;
+        if row.try_get("read_only")? {
+            // After a failover, a new connection may reach the new primary.
+            link.close();
+            return Err(StoreError::unavailable("PostgreSQL is read-only"));
+        }
+        rows::head(&row)
+    }
+
+    async fn control(&self) -> Result<format::Control> {
+        rows::control(&self.link().await?.fetch_one(query("SELECT * FROM ca_control")).await?)
+    }
+
+    async fn commit(&self, group: Group) -> Result<Vec<Result<()>>> {
+        writer::commit(&mut self.link().await?, group).await
+    }
+
+    async fn certificate(&self, serial: Serial) -> Result<Option<Record>> {
+        let select = query("SELECT record, revocation FROM ca_certificates WHERE serial = $1");
+        Ok(self.select(select.bind(serial.0), rows::record).await?.pop())
+    }
+
+    async fn certificates(
+        &self,
+        index: Index,
+        before: Serial,
+        limit: usize,
+    ) -> Result<Vec<Record>> {
+        macro_rules! newest {
+            ($from_where:literal) => {
+                query(concat!(
+                    "SELECT record, revocation FROM ca_certificates ",
+                    $from_where,
+                    " serial < $1 ORDER BY serial DESC LIMIT $2"
+                ))
+                .bind(before.0)
+                .bind(bigint(limit))
+            };
+        }
+        let select = match index {
+            Index::All => newest!("WHERE"),
+            Index::Revoked => newest!("WHERE revocation IS NOT NULL AND"),
+            Index::Requester(name) => newest!("WHERE requester = $3 AND").bind(name.into_bytes()),
+            Index::Name(name) => {
+                newest!("JOIN ca_names USING (serial) WHERE name = $3 AND").bind(name.to_string())
+            }
+        };
+        self.select(select, rows::record).await
+    }
+
+    async fn expiring(
+        &self,
+        authority: AuthorityId,
+        (after, after_serial): (u64, Serial),
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<Expiry>> {
+        let select = query(
+            "SELECT not_after, serial, generation FROM ca_certificates
+             WHERE authority = $1 AND (not_after, serial) > ($2, $3) AND not_after < $4
+             ORDER BY not_after, serial LIMIT $5",
+        )
+        .bind(authority.0)
+        .bind(bigint(after))
+        .bind(after_serial.0)
+        .bind(bigint(before))
+        .bind(bigint(limit));
+        self.select(select, rows::expiry).await
+    }
+
+    async fn revoked(
+        &self,
+        authority: AuthorityId,
+        from: u64,
+    ) -> Result<Vec<(Serial, Revocation)>> {
+        let select = query(
+            "SELECT serial, revocation FROM ca_certificates
+             WHERE revocation IS NOT NULL AND authority = $1 AND not_after >= $2
+             ORDER BY not_after, serial",
+        );
+        self.select(select.bind(authority.0).bind(bigint(from)), rows::revocation).await
+    }
+
+    async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>> {
+        let select = query(
+            "SELECT * FROM ca_events WHERE key >= $1 AND key < $2 ORDER BY key DESC LIMIT $3",
+        );
+        self.select(select.bind(from.0).bind(before.0).bind(bigint(limit)), rows::event).await
+    }
+
+    async fn prune(&self, before: Timestamp) -> Result<u64> {
+        writer::prune(&mut self.link().await?, before).await
+    }
+
+    async fn snapshot(&self) -> Result<Snapshot> {
+        transfer::snapshot(self.link().await?).await
+    }
+
+    async fn size(&self) -> Result<u64> {
+        let size = query(
+            "SELECT sum(pg_total_relation_size(name))::bigint AS size FROM unnest(
+                 '{ca_control, ca_certificates, ca_names, ca_blocked_keys, ca_events}'::regclass[]
+             ) AS name",
+        );
+        rows::count(&self.link().await?.fetch_one(size).await?, "size")
+    }
+
+    async fn close(&self) {
+        self.listener.abort();
+        // Saying goodbye is a courtesy, not worth waiting for a database that is away.
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.pool.close()).await;
+    }
+
+    async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    async fn share(&self, publication: &Publication) -> Result<()> {
+        let upsert = query(
+            "INSERT INTO ca_publication (report) VALUES ($1)
+             ON CONFLICT (only_row) DO UPDATE SET report = excluded.report",
+        )
+        .bind(serde_json::to_vec(publication).map_err(StoreError::unavailable)?);
+        self.link().await?.fetch(upsert).await.map(drop)
+    }
+
+    async fn shared(&self) -> Result<Option<Publication>> {
+        // A report that another version wrote and this one cannot read is as good as none.
+        let read = |row: &PgRow| Ok(serde_json::from_slice(row.try_get("report")?).ok());
+        Ok(self.select(query("SELECT report FROM ca_publication"), read).await?.pop().flatten())
+    }
+}
+
+fn bigint(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}

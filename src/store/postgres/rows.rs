@@ -1,0 +1,57 @@
+//! From rows to values. Counters are unsigned here and `bigint` there.
+
+use sqlx::{Row, postgres::PgRow};
+
+use crate::{
+    pki::Serial,
+    store::{
+        Expiry, Record, Result, Revocation,
+        backend::{self, Event, EventKey},
+        format,
+    },
+};
+
+pub fn head(row: &PgRow) -> Result<format::Head> {
+    Ok(format::Head {
+        version: count(row, "version")?,
+        authorities_version: count(row, "authorities_version")?,
+        revocations: count(row, "revocations")?,
+        frozen: row.try_get("frozen")?,
+    })
+}
+
+pub fn control(row: &PgRow) -> Result<format::Control> {
+    let tokens = format::decode(row.try_get("tokens")?)?;
+    Ok(format::Control { head: head(row)?, authorities: row.try_get("authorities")?, tokens })
+}
+
+pub fn record(row: &PgRow) -> Result<Record> {
+    let revocation = row.try_get::<Option<&[u8]>, _>("revocation")?.map(format::decode);
+    format::decode::<format::Record>(row.try_get("record")?)?.with(revocation.transpose()?)
+}
+
+pub fn revocation(row: &PgRow) -> Result<(Serial, Revocation)> {
+    let revocation: format::Revocation = format::decode(row.try_get("revocation")?)?;
+    Ok((Serial(array(row, "serial")?), revocation.into()))
+}
+
+pub fn expiry(row: &PgRow) -> Result<Expiry> {
+    Ok(Expiry {
+        not_after: backend::from_seconds(row.try_get("not_after")?)?,
+        serial: Serial(array(row, "serial")?),
+        generation: count(row, "generation")?,
+    })
+}
+
+pub fn event(row: &PgRow) -> Result<Event> {
+    let event: format::Event = format::decode(row.try_get("event")?)?;
+    Ok((EventKey(array(row, "key")?), event.try_into()?))
+}
+
+pub fn count(row: &PgRow, column: &str) -> Result<u64> {
+    Ok(row.try_get::<i64, _>(column)?.cast_unsigned())
+}
+
+pub fn array<const N: usize>(row: &PgRow, column: &str) -> Result<[u8; N]> {
+    backend::array(row.try_get(column)?)
+}

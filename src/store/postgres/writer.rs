@@ -1,0 +1,173 @@
+//! Writes to PostgreSQL: a group of any size takes four round trips.
+
+use std::{collections::HashSet, hash::Hash};
+
+use jiff::Timestamp;
+use sqlx::{Row, postgres::PgRow, query};
+
+use super::{link::Link, rows};
+use crate::{
+    pki::{KeyId, Serial},
+    store::{
+        Record, Result,
+        backend::{self, BATCH, Entries, EventKey},
+        format,
+        group::{Facts, Group, Writes},
+    },
+};
+
+pub const CHANNEL: &str = "service_ca";
+
+// The locks are on the table rather than its one row because table locks are granted in turn:
+// with row locks, replicas that issue without pause could keep a rotation waiting for ever.
+const BEGIN_SHARED: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; LOCK ca_control IN ROW SHARE MODE";
+const BEGIN_EXCLUSIVE: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; LOCK ca_control IN EXCLUSIVE MODE";
+
+pub async fn commit(link: &mut Link, group: Group) -> Result<Vec<Result<()>>> {
+    let exclusive = group.changes_control();
+    link.begin(if exclusive { BEGIN_EXCLUSIVE } else { BEGIN_SHARED }).await?;
+    let facts = query(
+        "SELECT version, authorities_version, revocations, frozen,
+                CASE WHEN $1 THEN tokens END AS tokens,
+                ARRAY(SELECT serial FROM ca_certificates WHERE serial = ANY ($2)) AS recorded,
+                ARRAY(SELECT key FROM ca_blocked_keys WHERE key = ANY ($3)) AS blocked
+         FROM ca_control",
+    )
+    .bind(exclusive)
+    .bind(group.serials().map(|serial| serial.0).collect::<Vec<_>>())
+    .bind(group.keys().map(|key| key.0).collect::<Vec<_>>());
+    let row = link.fetch_one(facts).await?;
+    let tokens = row.try_get::<Option<&[u8]>, _>("tokens")?.map(format::decode).transpose()?;
+    let (writes, outcomes) = group.decide(Facts {
+        head: rows::head(&row)?,
+        tokens: tokens.unwrap_or_default(),
+        recorded: set(&row, "recorded", Serial)?,
+        blocked: set(&row, "blocked", KeyId)?,
+    });
+    apply(link, writes).await?;
+    link.commit().await?;
+    Ok(outcomes)
+}
+
+/// Call inside a transaction that holds the lock.
+pub async fn apply(link: &mut Link, writes: Writes) -> Result<()> {
+    if writes.entries.len() > 0 {
+        add(link, writes.entries).await?;
+    }
+    let Some(head) = writes.head else { return Ok(()) };
+    let revocations = writes
+        .revocations
+        .values()
+        .map(|revocation| format::encode(&format::Revocation::from(revocation)));
+    let update = query(
+        "WITH revoked AS (
+             UPDATE ca_certificates SET revocation = new.revocation
+             FROM unnest($1::bytea[], $2::bytea[]) AS new (serial, revocation)
+             WHERE ca_certificates.serial = new.serial)
+         UPDATE ca_control
+         SET version = $3, authorities_version = $4, revocations = $5, frozen = $6,
+             authorities = coalesce($7, authorities), tokens = coalesce($8, tokens)
+         RETURNING pg_notify($9, '')",
+    )
+    .bind(writes.revocations.keys().map(|serial| serial.0).collect::<Vec<_>>())
+    .bind(revocations.collect::<Result<Vec<_>>>()?)
+    .bind(head.version.cast_signed())
+    .bind(head.authorities_version.cast_signed())
+    .bind(head.revocations.cast_signed())
+    .bind(head.frozen)
+    .bind(writes.authorities)
+    .bind(writes.tokens.as_ref().map(format::encode).transpose()?)
+    .bind(CHANNEL);
+    link.fetch_one(update).await.map(drop)
+}
+
+/// Replicas that prune at the same time take different rows.
+pub async fn prune(link: &mut Link, before: Timestamp) -> Result<u64> {
+    link.begin(BEGIN_SHARED).await?;
+    let expired = query(
+        "DELETE FROM ca_certificates WHERE serial = ANY (ARRAY(
+             SELECT serial FROM ca_certificates WHERE not_after < $1
+             ORDER BY not_after LIMIT $2 FOR UPDATE SKIP LOCKED))
+         RETURNING record, revocation",
+    )
+    .bind(backend::seconds(before).cast_signed())
+    .bind(BATCH as i64);
+    let records =
+        link.fetch(expired).await?.iter().map(rows::record).collect::<Result<Vec<_>>>()?;
+    let (names, serials) = names(&records);
+    let rest = query(
+        "WITH names AS (
+             DELETE FROM ca_names USING unnest($1::text[], $2::bytea[]) AS old (name, serial)
+             WHERE (ca_names.name, ca_names.serial) = (old.name, old.serial))
+         DELETE FROM ca_events WHERE key = ANY (ARRAY(
+             SELECT key FROM ca_events WHERE key < $3 ORDER BY key LIMIT $4 FOR UPDATE SKIP LOCKED))
+         RETURNING true",
+    )
+    .bind(names)
+    .bind(serials)
+    .bind(EventKey::new(before, 0).0)
+    .bind(BATCH as i64);
+    let events = link.fetch(rest).await?;
+    link.commit().await?;
+    Ok((records.len() + events.len()) as u64)
+}
+
+async fn add(link: &mut Link, Entries { records, blocked_keys, events }: Entries) -> Result<()> {
+    let (names, name_serials) = names(&records);
+    let (event_keys, events): (Vec<_>, Vec<_>) =
+        events.into_iter().map(|(key, event)| (key.0, format::Event::from(event))).unzip();
+    let revocation = |record: &Record| {
+        record
+            .revocation
+            .as_ref()
+            .map(|it| format::encode(&format::Revocation::from(it)))
+            .transpose()
+    };
+    let insert = query(
+        "WITH certificates AS (
+             INSERT INTO ca_certificates
+                 (serial, authority, not_after, generation, requester, record, revocation)
+             SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::bigint[], $4::bigint[],
+                                  $5::bytea[], $6::bytea[], $7::bytea[])),
+         names AS (
+             INSERT INTO ca_names (name, serial)
+             SELECT DISTINCT * FROM unnest($8::text[], $9::bytea[])),
+         blocked AS (INSERT INTO ca_blocked_keys (key) SELECT unnest($10::bytea[]))
+         INSERT INTO ca_events (key, event) SELECT * FROM unnest($11::bytea[], $12::bytea[])",
+    )
+    .bind(column(&records, |record| Ok(record.serial.0))?)
+    .bind(column(&records, |record| Ok(record.authority.0))?)
+    .bind(column(&records, |record| Ok(record.certificate.not_after().as_second()))?)
+    .bind(column(&records, |record| Ok(record.generation.cast_signed()))?)
+    .bind(column(&records, |record| Ok(record.requester.as_bytes()))?)
+    .bind(column(&records, |record| format::encode(&format::Record::from(record)))?)
+    .bind(column(&records, revocation)?)
+    .bind(names)
+    .bind(name_serials)
+    .bind(column(&blocked_keys, |key| Ok(key.0))?)
+    .bind(event_keys)
+    .bind(column(&events, format::encode)?);
+    link.fetch(insert).await.map(drop)
+}
+
+/// The columns of `ca_names`.
+fn names(records: &[Record]) -> (Vec<String>, Vec<[u8; 18]>) {
+    let rows = records.iter().flat_map(|record| {
+        record.certificate.names().iter().map(|name| (name.to_string(), record.serial.0))
+    });
+    rows.unzip()
+}
+
+fn column<'a, T, V>(items: &'a [T], value: impl Fn(&'a T) -> Result<V>) -> Result<Vec<V>> {
+    items.iter().map(value).collect()
+}
+
+fn set<const N: usize, T: Eq + Hash>(
+    row: &PgRow,
+    column: &str,
+    wrap: fn([u8; N]) -> T,
+) -> Result<HashSet<T>> {
+    Ok(row.try_get::<Vec<[u8; N]>, _>(column)?.into_iter().map(wrap).collect())
+}

@@ -1,0 +1,165 @@
+//! Listings: the best index, then every filter, a bounded scan at a time.
+
+use std::cmp::Reverse;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    AuditEvent, Record, Result, StoreError,
+    backend::{Backend, EventKey, Index},
+};
+use crate::pki::{AuthorityId, Name, Serial};
+
+/// Newest first. A page may be short, or empty, and still have a successor.
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct CertificateQuery {
+    /// Valid for this name, by wildcard too.
+    pub name: Option<Name>,
+    pub requester: Option<String>,
+    pub authority: Option<AuthorityId>,
+    pub expires_before: Option<Timestamp>,
+    /// At or after.
+    pub expires_after: Option<Timestamp>,
+    pub revoked: Option<bool>,
+    /// Issued, unexpired and unrevoked at this instant.
+    pub valid_at: Option<Timestamp>,
+    pub limit: usize,
+    pub page_token: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct AuditQuery {
+    /// About this name, by wildcard too.
+    pub name: Option<Name>,
+    pub actor: Option<String>,
+    pub action: Option<String>,
+    pub refused: Option<bool>,
+    /// At or after.
+    pub since: Option<Timestamp>,
+    /// Before.
+    pub until: Option<Timestamp>,
+    pub limit: usize,
+    pub page_token: Option<String>,
+}
+
+/// The most entries read for one page, so that a rare filter cannot tie the store up.
+pub const MAX_SCAN: usize = 4096;
+const SCAN_STEP: usize = 512;
+
+impl CertificateQuery {
+    pub(super) async fn run(&self, backend: &dyn Backend) -> Result<Page<Record>> {
+        let scan = |before, limit| async move {
+            let mut records = Vec::new();
+            for index in self.indexes() {
+                records.extend(backend.certificates(index, Serial(before), limit).await?);
+            }
+            records.sort_by_key(|record| Reverse(record.serial));
+            records.dedup_by_key(|record| record.serial);
+            Ok(records.into_iter().take(limit).map(|record| (record.serial.0, record)).collect())
+        };
+        page(self.page_token.as_deref(), self.limit, scan, |record| self.matches(record)).await
+    }
+
+    /// Indexes that between them hold every match.
+    fn indexes(&self) -> Vec<Index> {
+        match self {
+            Self { name: Some(name), .. } => name
+                .covering_wildcard()
+                .into_iter()
+                .chain([name.clone()])
+                .map(Index::Name)
+                .collect(),
+            Self { revoked: Some(true), .. } => vec![Index::Revoked],
+            Self { requester: Some(requester), .. } => vec![Index::Requester(requester.clone())],
+            _ => vec![Index::All],
+        }
+    }
+
+    fn matches(&self, record: &Record) -> bool {
+        let not_after = record.certificate.not_after();
+        let valid_at = |time| {
+            (record.issued_at..=not_after).contains(&time)
+                && record.revocation.as_ref().is_none_or(|revocation| revocation.at > time)
+        };
+        self.name.as_ref().is_none_or(|name| cover(record.certificate.names(), name))
+            && self.requester.as_ref().is_none_or(|requester| *requester == record.requester)
+            && self.authority.is_none_or(|authority| authority == record.authority)
+            && self.expires_before.is_none_or(|time| not_after < time)
+            && self.expires_after.is_none_or(|time| not_after >= time)
+            && self.revoked.is_none_or(|revoked| revoked == record.revocation.is_some())
+            && self.valid_at.is_none_or(valid_at)
+    }
+}
+
+impl AuditQuery {
+    pub(super) async fn run(&self, backend: &dyn Backend) -> Result<Page<AuditEvent>> {
+        // Keys hold whole microseconds, so the scan is a little wider than the filter.
+        let from = self.since.map_or(EventKey::MIN, |since| EventKey::new(since, 0));
+        let end =
+            self.until.and_then(|until| until.checked_add(SignedDuration::from_micros(1)).ok());
+        let end = end.map_or(EventKey::MAX, |end| EventKey::new(end, 0));
+        let scan = |before, limit| async move {
+            let events = backend.events(from, end.min(EventKey(before)), limit).await?;
+            Ok(events.into_iter().map(|(key, event)| (key.0, event)).collect())
+        };
+        page(self.page_token.as_deref(), self.limit, scan, |event| self.matches(event)).await
+    }
+
+    fn matches(&self, event: &AuditEvent) -> bool {
+        self.name.as_ref().is_none_or(|name| cover(&event.names, name))
+            && self.actor.as_ref().is_none_or(|actor| *actor == event.actor)
+            && self.action.as_ref().is_none_or(|action| *action == event.action)
+            && self.refused.is_none_or(|refused| refused == event.refused)
+            && self.since.is_none_or(|time| event.time >= time)
+            && self.until.is_none_or(|time| event.time < time)
+    }
+}
+
+fn cover(names: &[Name], wanted: &Name) -> bool {
+    names.iter().any(|name| name.covers(wanted))
+}
+
+/// Fills a page from a scan by falling key. The page token is the last key dealt with.
+async fn page<const N: usize, T, Scanned>(
+    token: Option<&str>,
+    limit: usize,
+    scan: impl Fn([u8; N], usize) -> Scanned,
+    matches: impl Fn(&T) -> bool,
+) -> Result<Page<T>>
+where
+    Scanned: Future<Output = Result<Vec<([u8; N], T)>>>,
+{
+    let mut cursor = [0xff; N];
+    if let Some(token) = token {
+        hex::decode_to_slice(token, &mut cursor).map_err(|_| StoreError::BadPageToken)?;
+    }
+    let limit = limit.clamp(1, MAX_SCAN);
+    let mut items = Vec::new();
+    // One more than the limit tells whether another page follows.
+    let mut step = limit + 1;
+    let mut scanned = 0;
+    'scan: while scanned < MAX_SCAN {
+        let found = scan(cursor, step).await?;
+        let is_last = found.len() < step;
+        for (key, item) in found {
+            if matches(&item) {
+                if items.len() == limit {
+                    break 'scan;
+                }
+                items.push(item);
+            }
+            cursor = key;
+        }
+        if is_last {
+            return Ok(Page { items, next: None });
+        }
+        scanned += step;
+        step = SCAN_STEP;
+    }
+    Ok(Page { items, next: Some(hex::encode(cursor)) })
+}

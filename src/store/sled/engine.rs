@@ -1,0 +1,215 @@
+//! The life of an open sled store: checks at open, one writer at a time, and mending after a
+//! failed write.
+
+use std::{
+    sync::{
+        Mutex, MutexGuard, PoisonError, RwLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+use sled::IVec;
+
+use super::{
+    directory::{Directory, Watermark, holds_ca},
+    keys, migrations,
+    reader::Reader,
+    tree::{Batch, Tree, guarded},
+    writer::Writer,
+};
+use crate::store::{Result, StoreError, format};
+
+const MEND_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Engine {
+    /// `None` once closed. Taken before `tree`.
+    ledger: Mutex<Option<Ledger>>,
+    /// An error once closed, or while sled cannot be reopened.
+    tree: RwLock<Result<Tree>>,
+    /// Readers ignore what later commits wrote: sled shows it before it is durable.
+    acknowledged: AtomicU64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Tally {
+    /// The number of the last commit.
+    pub commit: u64,
+    /// Records and events.
+    pub entries: u64,
+}
+
+/// The state as last acknowledged.
+struct Ledger {
+    directory: Directory,
+    watermark: Watermark,
+    control: format::Control,
+    tally: Tally,
+    failure: Option<Failure>,
+}
+
+/// After a failed write sled refuses all others until it is reopened.
+struct Failure {
+    cause: StoreError,
+    undo: Vec<(IVec, Option<IVec>)>,
+    mend_at: Instant,
+}
+
+impl Engine {
+    pub fn open(directory: Directory) -> Result<Self> {
+        let has_ca = holds_ca(&directory.path)?;
+        if !has_ca {
+            directory.create_store()?;
+        } else if !directory.store().join("db").try_exists()? {
+            return Err(StoreError::damaged(format!("{}/db is gone", directory.store().display())));
+        }
+        let tree = Tree::open(&directory.store())?;
+        let (control, tally) = guarded(|| {
+            if has_ca && migrations::format(&tree)? == 0 {
+                return Err(StoreError::damaged("sled came back empty"));
+            }
+            migrations::run(&tree, migrations::STEPS)?;
+            let control = format::Control {
+                head: tree.required(keys::HEAD)?,
+                authorities: tree.required(keys::AUTHORITIES)?,
+                tokens: tree.required(keys::TOKENS)?,
+            };
+            Ok((control, tree.required::<Tally>(keys::TALLY)?))
+        })?;
+
+        let copy = directory.sealed_copy();
+        if (has_ca && control.head.is_empty())
+            || tally.commit < directory.watermark()
+            || copy.as_ref().is_some_and(|copy| copy.head.version > control.head.version)
+        {
+            return Err(StoreError::damaged("sled came back without writes that it had synced"));
+        }
+        if copy.as_ref() != Some(&control) {
+            directory.write_sealed_copy(&control)?;
+        }
+        let watermark = directory.open_watermark()?;
+        watermark.set(tally.commit);
+        Ok(Self {
+            ledger: Mutex::new(Some(Ledger {
+                directory,
+                watermark,
+                control,
+                tally,
+                failure: None,
+            })),
+            tree: RwLock::new(Ok(tree)),
+            acknowledged: tally.commit.into(),
+        })
+    }
+
+    pub fn read<T>(&self, work: impl FnOnce(Reader) -> Result<T>) -> Result<T> {
+        let tree = self.tree.read().unwrap_or_else(PoisonError::into_inner);
+        let tree = tree.as_ref().map_err(Clone::clone)?;
+        guarded(|| work(Reader { tree, commit: self.acknowledged.load(Ordering::Acquire) }))
+    }
+
+    pub fn state(&self) -> Result<(format::Control, Tally)> {
+        let ledger = self.ledger();
+        let ledger = ledger.as_ref().ok_or_else(StoreError::closed)?;
+        Ok((ledger.control.clone(), ledger.tally))
+    }
+
+    pub fn head(&self) -> Result<format::Head> {
+        self.write(|writer| Ok(writer.before.head))
+    }
+
+    /// Lets `fill` draft one commit, and makes it durable.
+    pub fn write<T>(&self, fill: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+        let mut ledger = self.ledger();
+        let ledger = ledger.as_mut().ok_or_else(StoreError::closed)?;
+        self.mend(ledger)?;
+        let (outcome, draft) = self.read(|reader| {
+            let mut writer = Writer::new(reader, &ledger.control, ledger.tally);
+            Ok((fill(&mut writer)?, writer.finish()?))
+        })?;
+        let Some(draft) = draft else { return Ok(outcome) };
+
+        let Batch { writes, undo, .. } = draft.batch;
+        let persisted = self.read(|reader| reader.tree.commit(writes)).and_then(|()| {
+            let Some(control) = draft.control.as_ref().filter(|_| draft.outdates_copy) else {
+                return Ok(());
+            };
+            if ledger.control.head.is_empty() {
+                ledger.directory.mark_used()?;
+            }
+            ledger.directory.write_sealed_copy(control)
+        });
+        if let Err(cause) = persisted {
+            tracing::error!(%cause, "a write failed; the store reopens once it can be written");
+            let mend_at = Instant::now() + MEND_INTERVAL;
+            ledger.failure = Some(Failure { cause: cause.clone(), undo, mend_at });
+            return Err(cause);
+        }
+        if let Some(control) = draft.control {
+            ledger.control = control;
+        }
+        ledger.tally = draft.tally;
+        if !ledger.control.head.is_empty() {
+            ledger.watermark.set(draft.tally.commit);
+        }
+        self.acknowledged.store(draft.tally.commit, Ordering::Release);
+        Ok(outcome)
+    }
+
+    pub fn close(&self) -> Result<()> {
+        let mut ledger = self.ledger();
+        let closed = self.replace_tree(|| Err(StoreError::closed()));
+        // The directory's lock goes last.
+        *ledger = None;
+        closed
+    }
+
+    /// Reopens sled after a failure, and takes back whatever of the failed commit reached the disk.
+    fn mend(&self, ledger: &mut Ledger) -> Result<()> {
+        let Ledger { failure: Some(failure), directory, control, tally, .. } = ledger else {
+            return Ok(());
+        };
+        if Instant::now() < failure.mend_at {
+            return Err(failure.cause.clone());
+        }
+        failure.mend_at = Instant::now() + MEND_INTERVAL;
+        // Opening needs room as well, and until there is some the old handle still serves reads.
+        directory.check_room()?;
+        directory.write_sealed_copy(control)?;
+        self.replace_tree(|| Tree::open(&directory.store()))?;
+        self.read(|Reader { tree, .. }| {
+            if tree.required::<Tally>(keys::TALLY)?.commit < tally.commit {
+                return Err(StoreError::damaged(
+                    "sled came back without writes that it had synced",
+                ));
+            }
+            let mut batch = sled::Batch::default();
+            for (key, value) in failure.undo.iter().rev() {
+                match value {
+                    Some(value) => batch.insert(key, value),
+                    None => batch.remove(key),
+                }
+            }
+            tree.commit(batch)
+        })?;
+        ledger.failure = None;
+        tracing::info!("the store can be written again");
+        Ok(())
+    }
+
+    fn replace_tree(&self, next: impl FnOnce() -> Result<Tree>) -> Result<()> {
+        let mut tree = self.tree.write().unwrap_or_else(PoisonError::into_inner);
+        guarded(|| {
+            // The old one must let go of its files first.
+            drop(std::mem::replace(&mut *tree, Err(StoreError::unavailable("it is reopening"))));
+            *tree = next();
+            Ok(())
+        })
+    }
+
+    /// A panic cannot leave the ledger half changed: all that can fail comes before it changes.
+    fn ledger(&self) -> MutexGuard<'_, Option<Ledger>> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,182 @@
+//! Restoring, recovering and compacting. Each builds a new store aside and then renames it in.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+
+use super::{
+    Sled,
+    directory::{Directory, holds_ca},
+    engine::Engine,
+    tree::Tree,
+};
+use crate::{
+    pki::SealKey,
+    store::{
+        Location, Result, StoreError,
+        backend::{BATCH, Backend, Entries, Staging},
+        blocking, format,
+        group::Writes,
+    },
+};
+
+/// Sets a damaged store aside and starts anew from the sealed copy, with the same authorities and
+/// tokens but no records. Does nothing to a store that is sound.
+pub async fn recover_authorities(location: &Location, seal: &SealKey) -> Result<()> {
+    let (data_dir, seal) = (data_dir(location, "--recover-authorities")?, seal.clone());
+    blocking(move || {
+        let directory = Directory::lock(&data_dir)?;
+        let cause = match Engine::open(directory.share()?).and_then(read_all) {
+            Err(StoreError::Damaged { cause }) => cause,
+            sound_or_unreadable => return sound_or_unreadable,
+        };
+        let mut control = directory.sealed_copy().ok_or_else(|| {
+            StoreError::Unusable(format!(
+                "{cause}, and authorities.sealed is missing or damaged too: restore a backup \
+                 into an empty directory"
+            ))
+        })?;
+        let mut authorities = format::Authorities::open(&control.authorities, &seal)?;
+        authorities.lose_track_of_leaves();
+        control.authorities = authorities.seal(&seal)?;
+
+        let stage = Stage::new(directory)?;
+        let engine = Engine::open(Directory::lock(&stage.0.staging())?)?;
+        engine.write(|writer| writer.apply(control.into()))?;
+        engine.close()?;
+        let aside = stage.0.set_store_aside()?;
+        stage.0.adopt_staging()?;
+        tracing::warn!(
+            cause,
+            damaged_store = %aside.display(),
+            "recovered the authorities and tokens; records, revocations and the audit trail are lost",
+        );
+        Ok(())
+    })
+    .await
+}
+
+/// Rewrites the store without the room that deleted entries left. Returns its size before and after.
+pub async fn compact(location: &Location) -> Result<(u64, u64)> {
+    let data_dir = data_dir(location, "compact")?;
+    if !holds_ca(&data_dir)? {
+        return Err(StoreError::Empty(location.to_string()));
+    }
+    blocking(move || {
+        let stage = Stage::new(Directory::lock(&data_dir)?)?;
+        let copy_at = Directory::lock(&stage.0.staging())?.store();
+        let engine = Engine::open(stage.0.share()?)?;
+        let before = engine.read(|old| {
+            let new = Tree::open(&copy_at)?;
+            let mut pairs = old.tree.raw.iter().peekable();
+            while pairs.peek().is_some() {
+                let mut batch = sled::Batch::default();
+                for pair in pairs.by_ref().take(16 * BATCH) {
+                    let (key, value) = pair?;
+                    batch.insert(key, value);
+                }
+                new.commit(batch)?;
+            }
+            old.tree.size()
+        })?;
+        engine.close()?;
+        // Opening proves the copy, and has sled index its log now rather than at the next start.
+        let after = Tree::open(&copy_at)?.size()?;
+        stage.0.swap_with_staging()?;
+        Ok((before, after))
+    })
+    .await
+}
+
+/// A restore in progress.
+pub struct SledStaging {
+    // Dropped in this order: the store is closed before its files are removed.
+    sled: Sled,
+    stage: Stage,
+    _made: MadeDirectory,
+}
+
+impl SledStaging {
+    pub async fn begin(data_dir: &Path) -> Result<Self> {
+        let data_dir = data_dir.to_owned();
+        let made = MadeDirectory((!data_dir.exists()).then(|| data_dir.clone()));
+        let stage = blocking(move || {
+            let directory = Directory::lock(&data_dir)?;
+            if holds_ca(&data_dir)? {
+                return Err(StoreError::Occupied(data_dir.display().to_string()));
+            }
+            Stage::new(directory)
+        });
+        let stage = stage.await?;
+        Ok(Self { sled: Sled::open(&stage.0.staging()).await?, stage, _made: made })
+    }
+
+    async fn apply(&self, writes: Writes) -> Result<()> {
+        self.sled.run(|engine| engine.write(|writer| writer.apply(writes))).await
+    }
+}
+
+#[async_trait]
+impl Staging for SledStaging {
+    async fn add(&mut self, entries: Entries) -> Result<()> {
+        self.apply(Writes { entries, ..Writes::default() }).await
+    }
+
+    async fn open(&mut self, control: format::Control) -> Result<Arc<dyn Backend>> {
+        self.apply(control.into()).await?;
+        Ok(Arc::new(self.sled.clone()))
+    }
+
+    async fn publish(self: Box<Self>) -> Result<()> {
+        blocking(move || {
+            let staging = *self;
+            staging.stage.0.adopt_staging()
+        })
+        .await
+    }
+}
+
+/// A locked data directory whose staging area starts empty and is removed again.
+struct Stage(Directory);
+
+impl Stage {
+    fn new(directory: Directory) -> Result<Self> {
+        directory.clear_staging()?;
+        Ok(Self(directory))
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        // What cannot be removed now is removed before the next use.
+        let _ = self.0.clear_staging();
+    }
+}
+
+/// A directory made for a restore, which a failed one takes away again.
+struct MadeDirectory(Option<PathBuf>);
+
+impl Drop for MadeDirectory {
+    fn drop(&mut self) {
+        // Fails, as it should, once anything is in it.
+        let _ = self.0.take().map(fs::remove_dir);
+    }
+}
+
+/// Damage in the middle of the log shows only when that page is read.
+fn read_all(engine: Engine) -> Result<()> {
+    engine.read(|reader| Ok(reader.tree.raw.iter().try_for_each(|pair| pair.map(drop))?))
+}
+
+fn data_dir(location: &Location, task: &str) -> Result<PathBuf> {
+    match location {
+        Location::Sled { data_dir } => Ok(data_dir.clone()),
+        Location::Postgres { .. } => Err(StoreError::Unusable(format!(
+            "{task} is for sled; PostgreSQL has its own recovery and VACUUM"
+        ))),
+    }
+}

@@ -1,0 +1,32 @@
+//! Runs the steps in `migrations/sled`. A store's format is the number of steps it has had.
+
+#[path = "../../../migrations/sled/0001_control.rs"]
+mod control;
+
+use super::{keys, tree::Tree};
+use crate::store::{Result, StoreError, backend};
+
+type Step = fn(&sled::Db, &mut sled::Batch) -> sled::Result<()>;
+
+pub const STEPS: &[Step] = &[control::step];
+
+pub fn format(tree: &Tree) -> Result<u32> {
+    tree.raw
+        .get(keys::FORMAT)?
+        .map_or(Ok(0), |bytes| backend::array(&bytes).map(u32::from_be_bytes))
+}
+
+/// Each step is committed together with its number, so a crash repeats none and skips none.
+pub fn run(tree: &Tree, steps: &[Step]) -> Result<()> {
+    let (found, supported) = (format(tree)?, steps.len() as u32);
+    if found > supported {
+        return Err(StoreError::NewerFormat { what: "the store", found, supported });
+    }
+    for (number, step) in (1_u32..).zip(steps).skip(found as usize) {
+        let mut batch = sled::Batch::default();
+        step(&tree.raw, &mut batch)?;
+        batch.insert(keys::FORMAT, &number.to_be_bytes());
+        tree.commit(batch)?;
+    }
+    Ok(())
+}

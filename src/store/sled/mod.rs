@@ -1,0 +1,149 @@
+//! The default backend: one process, one directory.
+
+mod directory;
+mod engine;
+mod keys;
+mod maintenance;
+mod migrations;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod writer;
+
+use std::{path::Path, sync::Arc};
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+
+use self::{directory::Directory, engine::Engine, reader::Reader};
+pub use self::{
+    directory::holds_ca,
+    maintenance::{SledStaging, compact, recover_authorities},
+};
+use super::{
+    Expiry, Record, Result, Revocation,
+    backend::{Backend, Event, EventKey, Index, Snapshot},
+    blocking, format,
+    group::Group,
+};
+use crate::pki::{AuthorityId, Serial};
+
+/// Carries calls over to the [`Engine`], which blocks.
+#[derive(Clone)]
+pub struct Sled {
+    engine: Arc<Engine>,
+    /// Each running backup holds a clone, and pruning waits until none does.
+    backups: Arc<Arc<()>>,
+}
+
+impl Sled {
+    pub async fn open(data_dir: &Path) -> Result<Self> {
+        let data_dir = data_dir.to_owned();
+        let engine = blocking(move || Engine::open(Directory::lock(&data_dir)?)).await?;
+        Ok(Self { engine: Arc::new(engine), backups: Arc::default() })
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let engine = self.engine.clone();
+        blocking(move || work(&engine)).await
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Reader) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(|engine| engine.read(work)).await
+    }
+}
+
+#[async_trait]
+impl Backend for Sled {
+    fn kind(&self) -> &'static str {
+        "sled"
+    }
+
+    async fn head(&self) -> Result<format::Head> {
+        self.run(Engine::head).await
+    }
+
+    async fn control(&self) -> Result<format::Control> {
+        self.run(|engine| Ok(engine.state()?.0)).await
+    }
+
+    async fn commit(&self, group: Group) -> Result<Vec<Result<()>>> {
+        self.run(|engine| engine.write(|writer| writer.commit(group))).await
+    }
+
+    async fn certificate(&self, serial: Serial) -> Result<Option<Record>> {
+        self.read(move |reader| reader.record(serial)).await
+    }
+
+    async fn certificates(
+        &self,
+        index: Index,
+        before: Serial,
+        limit: usize,
+    ) -> Result<Vec<Record>> {
+        self.read(move |reader| reader.records(&index, before, limit)).await
+    }
+
+    async fn expiring(
+        &self,
+        authority: AuthorityId,
+        after: (u64, Serial),
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<Expiry>> {
+        self.read(move |reader| reader.expiring(authority, after, before, limit)).await
+    }
+
+    async fn revoked(
+        &self,
+        authority: AuthorityId,
+        from: u64,
+    ) -> Result<Vec<(Serial, Revocation)>> {
+        self.read(move |reader| reader.revoked(authority, from)).await
+    }
+
+    async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>> {
+        self.read(move |reader| reader.events(from, before, limit)).await
+    }
+
+    async fn prune(&self, before: Timestamp) -> Result<u64> {
+        let backups = self.backups.clone();
+        self.run(move |engine| {
+            engine.write(|writer| match Arc::strong_count(&*backups) {
+                1 => writer.prune(before),
+                _ => Ok(0),
+            })
+        })
+        .await
+    }
+
+    async fn snapshot(&self) -> Result<Snapshot> {
+        let running = Arc::clone(&*self.backups);
+        let (control, tally) = self.run(Engine::state).await?;
+        let start = (self.clone(), running, Some(Vec::new()));
+        let entries = stream::try_unfold(start, move |(sled, running, cursor)| async move {
+            let Some(after) = cursor else { return Ok(None) };
+            let read = move |reader: Reader| reader.as_of(tally.commit).export(&after);
+            let (entries, cursor) = sled.read(read).await?;
+            Ok(Some((entries, (sled, running, cursor))))
+        });
+        Ok(Snapshot { control, total: tally.entries, entries: entries.boxed() })
+    }
+
+    async fn size(&self) -> Result<u64> {
+        self.read(|reader| reader.tree.size()).await
+    }
+
+    async fn close(&self) {
+        // All that was acknowledged is on disk already, so a failure here loses nothing.
+        let _ = self.run(Engine::close).await;
+    }
+}

@@ -1,0 +1,203 @@
+use std::fs;
+
+use super::{keys, migrations, tree::Tree};
+use crate::{
+    pki::{AuthorityId, SealKey, Serial},
+    store::{backend::Index, tests::*, *},
+};
+
+#[tokio::test]
+async fn no_damage_is_taken_for_an_empty_or_a_shorter_store() {
+    type Damage = fn(&Place, Vec<u8>, &[u8]);
+    fn write(place: &Place, log: &[u8]) {
+        fs::write(place.file("store/db"), log).unwrap();
+    }
+    let damages: [(&str, Damage); _] = [
+        ("emptied", |place, _, _| write(place, &[])),
+        ("zeroed", |place, log, _| write(place, &vec![0; log.len()])),
+        ("cut", |place, log, _| write(place, &log[..20_000])),
+        ("scrambled", |place, log, _| write(place, &log.iter().rev().copied().collect::<Vec<_>>())),
+        ("holed", |place, mut log, _| {
+            log[30_000..34_000].fill(0x55);
+            write(place, &log);
+        }),
+        ("rolled back", |place, _, earlier| write(place, earlier)),
+        ("removed", |place, _, _| fs::remove_dir_all(place.file("store")).unwrap()),
+        ("bad settings", |place, _, _| fs::write(place.file("store/conf"), [0xfe; 99]).unwrap()),
+        ("emptied and alone", |place, _, _| {
+            write(place, &[]);
+            fs::remove_file(place.file("acknowledged")).unwrap();
+        }),
+    ];
+    for (what, damage) in damages {
+        let ca = Fixture::new(Place::sled()).await;
+        ca.apply(Action::AddToken(token("shop"))).await.unwrap();
+        let earlier = fs::read(ca.place.file("store/db")).unwrap();
+        ca.issue_many(60).await;
+        ca.store.close().await;
+        damage(&ca.place, fs::read(ca.place.file("store/db")).unwrap(), &earlier);
+
+        assert!(ca.place.location.holds_ca().await.unwrap(), "{what}");
+        for _ in 0..2 {
+            let error = ca.open().await.err();
+            assert!(matches!(error, Some(StoreError::Damaged { .. })), "{what}: {error:?}");
+        }
+        let stranger = recover_authorities(&ca.place.location, &SealKey::generate().unwrap()).await;
+        assert_eq!(stranger, Err(StoreError::WrongSealKey), "{what}");
+        recover_authorities(&ca.place.location, &ca.seal).await.unwrap();
+        let control = ca.open().await.unwrap().control().await.unwrap().unwrap();
+        assert_eq!(control.authorities.bundle().pem(), ca.authorities.bundle().pem(), "{what}");
+        assert!(control.authorities.active().unknown_leaves, "{what}");
+        assert_eq!(control.tokens, [token("admin"), token("shop")], "{what}");
+    }
+}
+
+#[tokio::test]
+async fn the_sealed_copy_follows_every_change_and_a_sound_store_is_left_alone() {
+    let mut ca = Fixture::new(Place::sled()).await;
+    ca.issue_many(3).await;
+    let next = rotated(&ca.authorities);
+    ca.apply(set_authorities(&next, 1)).await.unwrap();
+    let (expected, copy) = (contents(&ca.store).await, ca.place.file("authorities.sealed"));
+    let written = fs::read(&copy).unwrap();
+    ca.store.close().await;
+
+    fs::write(&copy, "damaged").unwrap();
+    recover_authorities(&ca.place.location, &ca.seal).await.unwrap();
+    ca.reopen().await;
+    assert_eq!(contents(&ca.store).await, expected);
+    assert_eq!(fs::read(&copy).unwrap(), written);
+
+    let key = next.active().issuer.as_ref().unwrap().key().to_pkcs8();
+    for bytes in [written, fs::read(ca.place.file("store/db")).unwrap()] {
+        assert!(!bytes.windows(key.len()).any(|window| window == key.as_slice()));
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_failed_is_never_seen_though_it_reached_sled() {
+    let mut ca = Fixture::new(Place::sled()).await;
+    ca.issue_many(2).await;
+    let expected = contents(&ca.store).await;
+
+    // The copy is written after sled's commit, and a folder in its place makes that fail.
+    let copy = ca.place.file("authorities.sealed");
+    fs::remove_file(&copy).unwrap();
+    fs::create_dir(&copy).unwrap();
+    let leaf = issue(&ca.record(&["a.test"], "a", 5, 100));
+    let rotation = set_authorities(&rotated(&ca.authorities), 1);
+    let (issued, rotated) = tokio::join!(ca.store.commit(leaf), ca.apply(rotation));
+    for outcome in [issued, rotated, ca.store.control_version().await.map(drop)] {
+        assert!(matches!(outcome, Err(StoreError::Unavailable(_))), "{outcome:?}");
+    }
+    assert_eq!(contents(&ca.store).await, expected);
+
+    fs::remove_dir(&copy).unwrap();
+    eventually("the store mends", async || ca.store.control_version().await == Ok(1)).await;
+    ca.apply(Action::Freeze(false)).await.unwrap();
+    assert_eq!(contents(&ca.store).await, expected);
+    ca.reopen().await;
+    assert_eq!(contents(&ca.store).await, expected);
+}
+
+#[tokio::test]
+async fn a_second_opener_is_turned_away() {
+    let ca = Fixture::new(Place::sled()).await;
+    let (open, compacted) = tokio::join!(ca.open(), compact(&ca.place.location));
+    assert!(matches!(open, Err(StoreError::Locked { .. })));
+    assert!(matches!(compacted, Err(StoreError::Locked { .. })));
+}
+
+#[tokio::test]
+async fn what_an_interrupted_first_start_left_is_cleared_away() {
+    let (place, seal) = (Place::sled(), SealKey::generate().unwrap());
+    Store::open(&place.location, &seal).await.unwrap().close().await;
+    fs::write(place.file("store/conf"), [0xfe; 99]).unwrap();
+    assert!(!place.location.holds_ca().await.unwrap());
+    Fixture::new(place).await;
+}
+
+#[tokio::test]
+async fn the_largest_entries_stay_in_the_log_and_pruning_leaves_none_of_them() {
+    let mut ca = Fixture::new(Place::sled()).await;
+    let names: Vec<_> =
+        (0..100).map(|n| format!("{0}.{0}.{0}.n{n}.test", "x".repeat(63))).collect();
+    for second in 0..20 {
+        ca.issue(&names.iter().map(String::as_str).collect::<Vec<_>>(), "a", second, 1).await;
+    }
+    assert_eq!(fs::read_dir(ca.place.file("store/blobs")).unwrap().count(), 0);
+    let kept = ca.issue(&["a.test"], "a", 500, 100).await;
+    assert_eq!(ca.store.prune(at(100)).await, Ok(40));
+    assert_eq!(fs::read_dir(ca.place.file("store/blobs")).unwrap().count(), 0);
+    let expected = contents(&ca.store).await;
+    ca.store.close().await;
+
+    let (before, after) = compact(&ca.place.location).await.unwrap();
+    assert!(after < before / 2, "from {before} to {after}");
+    let entries = Tree::open(&ca.place.file("store")).unwrap().raw.len();
+    assert_eq!(entries, 5 + 5, "those of an empty store, and of one leaf with its event");
+    ca.reopen().await;
+    assert_eq!(contents(&ca.store).await, expected);
+    assert!(ca.store.certificate(kept.serial).await.unwrap().is_some());
+}
+
+/// Format 1 is spelled out here, and must open whatever steps come to follow it.
+#[tokio::test]
+async fn a_store_of_each_format_opens_and_a_newer_one_does_not() {
+    assert_eq!(migrations::STEPS.len(), 1, "add a store of the new format to this test");
+    let mut ca = Fixture::new(Place::sled()).await;
+    ca.store.close().await;
+    let record = ca.record(&["a.test"], "me", 0, 100);
+    let sealed = format::Authorities::from(&ca.authorities).seal(&ca.seal).unwrap();
+    let (serial, not_after) = (&record.serial.0[..], at(100).as_second().to_be_bytes());
+    let value = |encoded: &[u8]| [&[9, 0], encoded].concat();
+    let format_1 = [
+        (b"format".to_vec(), vec![0, 0, 0, 1]),
+        (b"tally".to_vec(), value(&[1, 9, 1])),
+        (b"head".to_vec(), value(&[1, 4, 3, 2, 0])),
+        (b"authorities".to_vec(), value(&format::encode(&sealed).unwrap())),
+        (b"tokens".to_vec(), value(&[1, 0])),
+        ([b"C", serial].concat(), value(&format::encode(&format::Record::from(&record)).unwrap())),
+        ([b"E", &record.authority.0[..], &not_after, serial].concat(), value(&[1, 7])),
+        ([b"N\x06a.test", serial].concat(), value(&[1])),
+        ([b"Q\x02me", serial].concat(), value(&[1])),
+    ];
+    ca.place = Place::sled();
+    let tree = Tree::open(&ca.place.file("store")).unwrap();
+    for (key, value) in format_1 {
+        tree.raw.insert(key, value).unwrap();
+    }
+    drop(tree);
+
+    ca.reopen().await;
+    let control = ca.store.control().await.unwrap().unwrap();
+    assert_eq!((control.version, control.authorities_version, control.revocations), (4, 3, 2));
+    for query in [
+        CertificateQuery { name: Some("a.test".parse().unwrap()), ..Default::default() },
+        CertificateQuery { requester: Some("me".into()), ..Default::default() },
+    ] {
+        assert_eq!(serials(&list(&ca.store, query).await), [record.serial]);
+    }
+    let expiring = ca.store.expiring(record.authority, at(0)..at(999), None, 9).await.unwrap();
+    assert_eq!(expiring, [Expiry { not_after: at(100), serial: record.serial, generation: 7 }]);
+    ca.store.close().await;
+
+    let tree = Tree::open(&ca.place.file("store")).unwrap();
+    let later = [migrations::STEPS, &[|_, _| Ok(())]].concat();
+    migrations::run(&tree, &later).unwrap();
+    drop(tree);
+    let newer = StoreError::NewerFormat { what: "the store", found: 2, supported: 1 };
+    assert_eq!(ca.open().await.err(), Some(newer.clone()));
+    assert_eq!(recover_authorities(&ca.place.location, &ca.seal).await, Err(newer));
+}
+
+#[test]
+fn the_other_keys_of_format_1_do_not_move() {
+    let serial = Serial([b's'; 18]);
+    let shown = |key: Vec<u8>| key.escape_ascii().to_string().replace(&"s".repeat(18), " serial");
+    assert_eq!(shown(keys::indexed(&Index::Revoked, serial)), "R serial");
+    let revoked = keys::expiry(keys::REVOKED_EXPIRY, AuthorityId(*b"authorit"), (0x41, serial));
+    assert_eq!(shown(revoked), r"Sauthorit\x00\x00\x00\x00\x00\x00\x00A serial");
+    assert_eq!(shown(keys::chunk(b"tokens", 2)), r"Xtokens\x00\x00\x00\x02");
+    assert_eq!([keys::EVENT, keys::BLOCKED], *b"AB");
+}

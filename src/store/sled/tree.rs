@@ -1,0 +1,204 @@
+//! sled with its traps fenced off: real syncs, small values, and errors in place of panics.
+
+use std::{
+    fs::File,
+    io::ErrorKind,
+    ops::Bound,
+    panic::{self, AssertUnwindSafe},
+    path::Path,
+    sync::Once,
+    thread,
+    time::{Duration, Instant},
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+use sled::IVec;
+
+use super::keys;
+use crate::store::{Result, StoreError, file, format};
+
+/// sled moves a page that outgrows a quarter of a log segment to a file that it never syncs.
+/// A page of values under 4 KB cannot.
+pub const CHUNK: usize = 3900;
+/// The default is 1 GiB. This holds the upper levels and every page that is being appended to.
+const CACHE_BYTES: u64 = 8 << 20;
+
+/// Every value is stored as the commit that wrote it, the count of further chunks, and its first chunk.
+pub struct Tree {
+    pub raw: sled::Db,
+    /// Our own handle on sled's log. Its `flush` leaves the data in the disk's cache.
+    log: File,
+}
+
+pub struct Entry {
+    pub key: IVec,
+    pub commit: u64,
+    further_chunks: u32,
+    value: IVec,
+    header_length: usize,
+}
+
+impl Tree {
+    pub fn open(path: &Path) -> Result<Self> {
+        let config =
+            sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+        // After a close, sled's own threads keep its lock a moment longer. That is a plain `Other`.
+        let deadline = Instant::now() + Duration::from_secs(5);
+        let raw = loop {
+            match guarded(|| Ok(config.open()))? {
+                Err(sled::Error::Io(error))
+                    if error.kind() == ErrorKind::Other && Instant::now() < deadline =>
+                {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                outcome => break outcome?,
+            }
+        };
+        // sled syncs neither its settings nor the names of its files.
+        file::sync(&path.join("conf"))?;
+        file::sync(path)?;
+        Ok(Self { raw, log: File::open(path.join("db"))? })
+    }
+
+    /// Applies the batch atomically and durably.
+    pub fn commit(&self, batch: sled::Batch) -> Result<()> {
+        self.raw.apply_batch(batch)?;
+        self.raw.flush()?;
+        Ok(self.log.sync_data()?)
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Entry>> {
+        self.raw.get(key)?.map(|value| Entry::new(key.into(), value)).transpose()
+    }
+
+    pub fn contains(&self, key: &[u8]) -> Result<bool> {
+        Ok(self.raw.contains_key(key)?)
+    }
+
+    /// The entries between two keys, both excluded.
+    pub fn between(
+        &self,
+        after: &[u8],
+        before: &[u8],
+    ) -> impl DoubleEndedIterator<Item = Result<Entry>> + use<> {
+        let bounds = (Bound::Excluded(after), Bound::Excluded(before));
+        let range = (after < before).then(|| self.raw.range::<&[u8], _>(bounds));
+        range.into_iter().flatten().map(|pair| {
+            let (key, value) = pair?;
+            Entry::new(key, value)
+        })
+    }
+
+    /// The entry's whole value, or `None` if it was pruned since the entry was read.
+    pub fn value<T: DeserializeOwned>(&self, entry: &Entry) -> Result<Option<T>> {
+        let mut bytes = entry.value[entry.header_length..].to_vec();
+        for key in entry.chunk_keys() {
+            match self.raw.get(key)? {
+                Some(chunk) => bytes.extend_from_slice(&chunk),
+                None if !self.contains(&entry.key)? => return Ok(None),
+                None => return Err(StoreError::damaged("a part of an entry is missing")),
+            }
+        }
+        format::decode(&bytes).map(Some)
+    }
+
+    /// A value that every store has.
+    pub fn required<T: DeserializeOwned>(&self, key: &[u8]) -> Result<T> {
+        let value = self.get(key)?.map(|entry| self.value(&entry)).transpose()?.flatten();
+        value.ok_or_else(|| StoreError::damaged(format!("{} is missing", key.escape_ascii())))
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        Ok(self.raw.size_on_disk()?)
+    }
+}
+
+impl Entry {
+    fn new(key: IVec, value: IVec) -> Result<Self> {
+        let ((commit, further_chunks), rest) =
+            postcard::take_from_bytes(&value).map_err(StoreError::damaged)?;
+        let header_length = value.len() - rest.len();
+        Ok(Self { key, commit, further_chunks, value, header_length })
+    }
+
+    fn chunk_keys(&self) -> impl Iterator<Item = Vec<u8>> {
+        (1..=self.further_chunks).map(|number| keys::chunk(&self.key, number))
+    }
+}
+
+/// The writes of one commit, and how to take them back.
+#[derive(Default)]
+pub struct Batch {
+    pub commit: u64,
+    pub writes: sled::Batch,
+    /// Each touched key with the value it had.
+    pub undo: Vec<(IVec, Option<IVec>)>,
+}
+
+impl Batch {
+    /// Adds a key that is not in the tree.
+    pub fn insert(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
+        let bytes = format::encode(value)?;
+        let mut chunks = bytes.chunks(CHUNK);
+        let first = chunks.next().unwrap_or_default();
+        let header = (self.commit, chunks.len());
+        let mut value = postcard::to_extend(&header, Vec::with_capacity(first.len() + 16))
+            .map_err(StoreError::unavailable)?;
+        value.extend_from_slice(first);
+        self.insert_raw(key, &value);
+        for (number, chunk) in (1..).zip(chunks) {
+            self.insert_raw(&keys::chunk(key, number), chunk);
+        }
+        Ok(())
+    }
+
+    pub fn replace(&mut self, tree: &Tree, key: &[u8], value: &impl Serialize) -> Result<()> {
+        self.remove(tree, key)?;
+        self.insert(key, value)
+    }
+
+    pub fn remove(&mut self, tree: &Tree, key: &[u8]) -> Result<()> {
+        let Some(entry) = tree.get(key)? else { return Ok(()) };
+        for key in entry.chunk_keys() {
+            self.undo.push((key.as_slice().into(), tree.raw.get(&key)?));
+            self.writes.remove(key);
+        }
+        self.writes.remove(key);
+        self.undo.push((entry.key, Some(entry.value)));
+        Ok(())
+    }
+
+    fn insert_raw(&mut self, key: &[u8], value: &[u8]) {
+        let key = IVec::from(key);
+        self.writes.insert(key.clone(), value);
+        self.undo.push((key, None));
+    }
+}
+
+/// Runs `work`, and reports as damage the panics with which sled meets some damaged files.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    static QUIETEN: Once = Once::new();
+    QUIETEN.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| match panic.location() {
+            Some(place) if place.file().contains("/sled-") => {
+                tracing::warn!(cause = panic.payload_as_str(), "sled gave up");
+            }
+            _ => report(panic),
+        }));
+    });
+    panic::catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(StoreError::damaged("sled cannot make sense of its files")))
+}
+
+impl From<sled::Error> for StoreError {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Io(error) => match error.kind() {
+                ErrorKind::UnexpectedEof | ErrorKind::InvalidData => Self::damaged(error),
+                _ => error.into(),
+            },
+            _ => Self::damaged("sled found its files corrupt"),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Drafts one commit: the entries with their indexes.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::{
+    engine::Tally,
+    keys::{self, NO_SERIAL},
+    reader::Reader,
+    tree::{Batch, Tree},
+};
+use crate::{
+    pki::{AuthorityId, Serial},
+    store::{
+        Record, Result, Revocation, StoreError,
+        backend::{self, BATCH, Entries, EventKey},
+        format,
+        group::{Facts, Group, Writes},
+    },
+};
+
+pub struct Writer<'a> {
+    reader: Reader<'a>,
+    pub before: &'a format::Control,
+    draft: Draft,
+}
+
+pub struct Draft {
+    pub batch: Batch,
+    pub tally: Tally,
+    /// If it changed.
+    pub control: Option<format::Control>,
+    /// Whether more of it changed than the count of revocations.
+    pub outdates_copy: bool,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(reader: Reader<'a>, before: &'a format::Control, mut tally: Tally) -> Self {
+        tally.commit += 1;
+        let batch = Batch { commit: tally.commit, ..Batch::default() };
+        Self { reader, before, draft: Draft { batch, tally, control: None, outdates_copy: false } }
+    }
+
+    pub fn commit(&mut self, group: Group) -> Result<Vec<Result<()>>> {
+        let tree = self.reader.tree;
+        let facts = Facts {
+            head: self.before.head,
+            tokens: if group.changes_control() { self.before.tokens.clone() } else { Vec::new() },
+            recorded: present(tree, group.serials(), keys::record)?,
+            blocked: present(tree, group.keys(), keys::blocked)?,
+        };
+        let (writes, outcomes) = group.decide(facts);
+        self.apply(writes)?;
+        Ok(outcomes)
+    }
+
+    pub fn apply(&mut self, writes: Writes) -> Result<()> {
+        self.add(writes.entries)?;
+        for (serial, revocation) in &writes.revocations {
+            let record = self.reader.record(*serial)?.ok_or(StoreError::NoSuchCertificate)?;
+            self.revoke(&record, revocation)?;
+        }
+        let Some(head) = writes.head else { return Ok(()) };
+        let (tree, draft) = (self.reader.tree, &mut self.draft);
+        let control = draft.control.insert(format::Control { head, ..self.before.clone() });
+        draft.batch.replace(tree, keys::HEAD, &head)?;
+        draft.outdates_copy = head.frozen != self.before.head.frozen;
+        if let Some(authorities) = writes.authorities {
+            draft.batch.replace(tree, keys::AUTHORITIES, &authorities)?;
+            (control.authorities, draft.outdates_copy) = (authorities, true);
+        }
+        if let Some(tokens) = writes.tokens {
+            draft.batch.replace(tree, keys::TOKENS, &tokens)?;
+            (control.tokens, draft.outdates_copy) = (tokens, true);
+        }
+        Ok(())
+    }
+
+    pub fn prune(&mut self, before: Timestamp) -> Result<u64> {
+        let tree = self.reader.tree;
+        let mut deleted = 0;
+        for serial in self.expired(backend::seconds(before))? {
+            let record = self.reader.record(serial)?;
+            let record =
+                record.ok_or_else(|| StoreError::damaged("an indexed record is missing"))?;
+            let expiries =
+                [keys::EXPIRY, keys::REVOKED_EXPIRY].map(|kind| keys::expiry_of(kind, &record));
+            let own = [keys::record(serial), keys::revocation(serial)];
+            for key in keys::listings(&record).chain(expiries).chain(own) {
+                self.draft.batch.remove(tree, &key)?;
+            }
+            deleted += 1;
+        }
+        for event in
+            tree.between(&[keys::EVENT], &keys::event(EventKey::new(before, 0))).take(BATCH)
+        {
+            self.draft.batch.remove(tree, &event?.key)?;
+            deleted += 1;
+        }
+        self.draft.tally.entries = self.draft.tally.entries.saturating_sub(deleted);
+        Ok(deleted)
+    }
+
+    /// `None` if there is nothing to write.
+    pub fn finish(mut self) -> Result<Option<Draft>> {
+        if self.draft.batch.undo.is_empty() {
+            return Ok(None);
+        }
+        self.draft.batch.replace(self.reader.tree, keys::TALLY, &self.draft.tally)?;
+        Ok(Some(self.draft))
+    }
+
+    fn add(&mut self, entries: Entries) -> Result<()> {
+        self.draft.tally.entries += (entries.records.len() + entries.events.len()) as u64;
+        for record in &entries.records {
+            let batch = &mut self.draft.batch;
+            batch.insert(&keys::record(record.serial), &format::Record::from(record))?;
+            batch.insert(&keys::expiry_of(keys::EXPIRY, record), &record.generation)?;
+            keys::listings(record).try_for_each(|key| batch.insert(&key, &()))?;
+            if let Some(revocation) = &record.revocation {
+                self.revoke(record, revocation)?;
+            }
+        }
+        for key in entries.blocked_keys {
+            self.draft.batch.insert(&keys::blocked(key), &())?;
+        }
+        for (key, event) in entries.events {
+            self.draft.batch.insert(&keys::event(key), &format::Event::from(event))?;
+        }
+        Ok(())
+    }
+
+    fn revoke(&mut self, record: &Record, revocation: &Revocation) -> Result<()> {
+        let (tree, batch) = (self.reader.tree, &mut self.draft.batch);
+        let mut history = self.reader.history(record.serial)?;
+        history.push((batch.commit, revocation.into()));
+        batch.replace(tree, &keys::revocation(record.serial), &history)?;
+        batch.replace(tree, &keys::expiry_of(keys::REVOKED_EXPIRY, record), &())
+    }
+
+    /// A batch of the records that expired before then, hopping from one authority to the next.
+    fn expired(&self, before: u64) -> Result<Vec<Serial>> {
+        let mut serials = Vec::new();
+        let mut cursor = vec![keys::EXPIRY];
+        while let Some(entry) = self.reader.tree.between(&cursor, &[keys::EXPIRY + 1]).next() {
+            let authority = AuthorityId(keys::part(&entry?.key, 1)?);
+            let room = BATCH - serials.len();
+            let expired = self.reader.expiring(authority, (0, NO_SERIAL), before, room)?;
+            serials.extend(expired.iter().map(|expiry| expiry.serial));
+            cursor = keys::expiry(keys::EXPIRY, authority, (u64::MAX, NO_SERIAL));
+        }
+        Ok(serials)
+    }
+}
+
+fn present<T: Copy + Eq + std::hash::Hash>(
+    tree: &Tree,
+    items: impl Iterator<Item = T>,
+    key: impl Fn(T) -> Vec<u8>,
+) -> Result<HashSet<T>> {
+    let found = items.map(|item| Ok(tree.contains(&key(item))?.then_some(item)));
+    found.filter_map(Result::transpose).collect()
+}

@@ -1,0 +1,138 @@
+use std::io::Write;
+
+use RevocationReason::{KeyCompromise, Superseded};
+use futures::StreamExt;
+
+use super::*;
+
+#[tokio::test]
+async fn a_ca_moves_from_sled_to_postgres_and_back_with_nothing_lost() {
+    let ca = Fixture::new(Place::sled()).await;
+    let records = ca.issue_many(600).await;
+    for action in [
+        revoke(&records[3], KeyCompromise),
+        Action::AddToken(token("shop")),
+        set_authorities(&rotated(&ca.authorities), 1),
+        Action::Freeze(true),
+    ] {
+        ca.apply(action).await.unwrap();
+    }
+    let expected = contents(&ca.store).await;
+
+    let mut file = backup(&ca.store).await;
+    for place in [Place::postgres(), Place::sled()] {
+        let seal = SealKey::generate().unwrap();
+        restore(&file, &place.location, &seal).await.unwrap();
+        let again = restore(&file, &place.location, &seal).await;
+        assert!(matches!(again, Err(StoreError::Occupied(_))), "{again:?}");
+
+        let store = Store::open(&place.location, &seal).await.unwrap();
+        assert!(contents(&store).await == expected);
+        let by_name = CertificateQuery { name: Some(name("many.test")), ..Default::default() };
+        assert_eq!(list(&store, by_name).await.len(), 600);
+        assert_eq!(store.revoked(records[3].authority, at(0)).await.unwrap().len(), 1);
+        let record = Record { serial: Serial::generate(at(0)).unwrap(), ..records[3].clone() };
+        let blocked = store.commit(change(Action::Issue { record, authorities_version: 2 })).await;
+        assert_eq!(blocked, Err(StoreError::BlockedKey), "it thaws, and the key stays blocked");
+        file = backup(&store).await;
+    }
+}
+
+#[tokio::test]
+async fn a_backup_holds_nothing_that_happened_after_it_began() {
+    for place in [Place::sled(), Place::postgres()] {
+        let ca = Fixture::new(place).await;
+        let records = ca.issue_many(600).await;
+        ca.apply(revoke(&records[599], Superseded)).await.unwrap();
+        let expected = contents(&ca.store).await;
+
+        // The stream stalls long before the last records, until it is read on.
+        let mut stream = ca.store.backup(passphrase()).map_ok(|chunk| chunk.bytes);
+        let mut file = stream.next().await.unwrap().unwrap();
+        ca.apply(revoke(&records[599], KeyCompromise)).await.unwrap();
+        ca.apply(revoke(&records[598], Superseded)).await.unwrap();
+        ca.issue(&["late.test"], "late", 1000, 100).await;
+        ca.store.prune(at(900)).await.unwrap();
+        file.extend(stream.try_concat().await.unwrap());
+
+        let copy = Place::sled();
+        restore(&file, &copy.location, &ca.seal).await.unwrap();
+        let store = Store::open(&copy.location, &ca.seal).await.unwrap();
+        assert!(contents(&store).await == expected);
+        assert_eq!(ca.store.prune(at(900)).await.map(drop), Ok(()));
+        assert_eq!(list(&ca.store, Default::default()).await.len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_file_or_passphrase_leaves_no_trace() {
+    let ca = Fixture::new(Place::sled()).await;
+    ca.issue_many(200).await;
+    let file = backup(&ca.store).await;
+    let wrong = Backup::open(Cursor::new(file.clone()), "wrong".to_owned().into()).await;
+    assert_eq!(wrong.err(), Some(StoreError::WrongPassphrase));
+
+    let plain = age::decrypt(&age::scrypt::Identity::new(passphrase().as_str().into()), &file);
+    let plain = String::from_utf8(plain.unwrap()).unwrap();
+    let without = |index: usize| {
+        let lines = plain.split_inclusive('\n').enumerate().filter(|(n, _)| *n != index);
+        encrypt(&lines.map(|(_, line)| line).collect::<String>())
+    };
+    let mut flipped = file.clone();
+    flipped[file.len() - 100] ^= 1;
+    let bad_files = [
+        Vec::new(),
+        b"-----BEGIN CERTIFICATE-----\n".to_vec(),
+        file[..file.len() - 1].to_vec(),
+        [&file[..], b"x"].concat(),
+        flipped,
+        without(5),
+        without(plain.lines().count() - 1),
+    ];
+    let (sled, mut postgres) = (Place::sled(), Place::postgres());
+    for (case, bad) in bad_files.iter().enumerate() {
+        for location in [&sled.location, &postgres.location] {
+            let outcome = restore(bad, location, &ca.seal).await;
+            assert!(matches!(outcome, Err(StoreError::BadBackup(_))), "case {case}: {outcome:?}");
+        }
+        assert!(!sled.file("").exists(), "case {case}");
+    }
+    let tables = "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'";
+    assert_eq!(postgres.database().sql(tables), "0");
+
+    let newer = encrypt(&plain.replacen(r#""service_ca_backup":1"#, r#""service_ca_backup":2"#, 1));
+    let outcome = restore(&newer, &sled.location, &ca.seal).await;
+    assert!(matches!(outcome, Err(StoreError::NewerFormat { found: 2, .. })), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn nobody_can_open_a_restored_store_until_it_is_published() {
+    let ca = Fixture::new(Place::sled()).await;
+    let file = backup(&ca.store).await;
+    for place in [Place::sled(), Place::postgres()] {
+        let backup = Backup::open(Cursor::new(file.clone()), passphrase()).await.unwrap();
+        let staged = backup.stage(&place.location, drop).await.unwrap();
+        let restored = staged.seal(&ca.seal).await.unwrap();
+        let open = || Store::open(&place.location, &ca.seal);
+        let early = tokio::time::timeout(Duration::from_millis(500), open()).await;
+        assert!(!matches!(early, Ok(Ok(_))));
+
+        restored.store.commit(change(Action::AddToken(token("new")))).await.unwrap();
+        restored.publish().await.unwrap();
+        // The attempt above may be finishing on a thread of its own.
+        eventually("the store opens", async || {
+            let Ok(store) = open().await else { return false };
+            store.control().await.unwrap().unwrap().tokens.len() == 2
+        })
+        .await;
+    }
+}
+
+fn encrypt(plain: &str) -> Vec<u8> {
+    let mut recipient = age::scrypt::Recipient::new(passphrase().as_str().into());
+    recipient.set_work_factor(2);
+    let encryptor = age::Encryptor::with_recipients([&recipient as _].into_iter()).unwrap();
+    let mut file = encryptor.wrap_output(Vec::new()).unwrap();
+    file.write_all(plain.as_bytes()).unwrap();
+    file.finish().unwrap()
+}

@@ -1,0 +1,267 @@
+//! What the store's tests share: a CA in a store, and things to put in it.
+
+mod backups;
+mod conformance;
+#[path = "../../../tests/e2e/keeping/database.rs"]
+mod database;
+mod replicas;
+
+use std::{io::Cursor, time::Duration};
+
+use futures::{TryStreamExt, future::join_all};
+use jiff::{SignedDuration, Timestamp};
+use tempfile::TempDir;
+
+use self::database::{Database, PASSWORD};
+use super::*;
+use crate::{
+    pki::{self, Issuer, KeyAlgorithm, Leaf, Name, Names, PrivateKey, RevocationReason},
+    policy::{Role, Token},
+    rotation::{Authorities, Authority},
+};
+
+/// An empty place for a store, which lasts until it is dropped.
+pub struct Place {
+    pub location: Location,
+    _dir: Option<TempDir>,
+    database: Option<Database>,
+}
+
+impl Place {
+    pub fn sled() -> Self {
+        let dir = TempDir::new().unwrap();
+        let location = Location::Sled { data_dir: dir.path().join("data") };
+        Self { location, _dir: Some(dir), database: None }
+    }
+
+    pub fn postgres() -> Self {
+        let database = Database::start();
+        let password = Some(PASSWORD.to_owned().into());
+        let location = Location::Postgres { url: database.url(), password };
+        Self { location, _dir: None, database: Some(database) }
+    }
+
+    pub fn file(&self, name: &str) -> std::path::PathBuf {
+        let Location::Sled { data_dir } = &self.location else { panic!("not sled") };
+        data_dir.join(name)
+    }
+
+    fn database(&mut self) -> &mut Database {
+        self.database.as_mut().unwrap()
+    }
+}
+
+/// A store with a founded CA.
+pub struct Fixture {
+    pub store: Store,
+    pub seal: SealKey,
+    pub authorities: Authorities,
+    pub place: Place,
+}
+
+impl Fixture {
+    pub async fn new(place: Place) -> Self {
+        let (seal, authorities) = (SealKey::generate().unwrap(), authorities());
+        let store = Store::open(&place.location, &seal).await.unwrap();
+        store.commit(change(found(&authorities))).await.unwrap();
+        Self { store, seal, authorities, place }
+    }
+
+    pub async fn open(&self) -> Result<Store> {
+        Store::open(&self.place.location, &self.seal).await
+    }
+
+    pub async fn reopen(&mut self) {
+        self.store.close().await;
+        self.store = self.open().await.unwrap();
+    }
+
+    pub async fn apply(&self, action: Action) -> Result<()> {
+        self.store.commit(change(action)).await
+    }
+
+    /// A leaf issued at [`at`]`(issued)` for `life` seconds, with a key of its own.
+    pub fn record(&self, names: &[&str], requester: &str, issued: i64, life: i64) -> Record {
+        let key = PrivateKey::generate(KeyAlgorithm::default()).unwrap();
+        let serial = Serial::generate(at(issued)).unwrap();
+        let active = self.authorities.active();
+        let leaf = Leaf {
+            serial,
+            key: key.public_key(),
+            names: &Names::new(names.iter().map(|text| name(text))).unwrap(),
+            not_before: at(issued),
+            not_after: at(issued + life),
+            client_auth: false,
+        };
+        Record {
+            serial,
+            certificate: active.issuer.as_ref().unwrap().sign_leaf(&leaf).unwrap(),
+            authority: active.id,
+            requester: requester.into(),
+            issued_at: at(issued),
+            generation: 7,
+            revocation: None,
+        }
+    }
+
+    pub async fn issue(&self, names: &[&str], requester: &str, issued: i64, life: i64) -> Record {
+        let record = self.record(names, requester, issued, life);
+        self.store.commit(issue(&record)).await.unwrap();
+        record
+    }
+
+    /// One a second from second 0, each valid for 100.
+    pub async fn issue_many(&self, count: i64) -> Vec<Record> {
+        let records: Vec<_> =
+            (0..count).map(|n| self.record(&["many.test"], "many", n, 100)).collect();
+        for outcome in join_all(records.iter().map(|it| self.store.commit(issue(it)))).await {
+            outcome.unwrap();
+        }
+        records
+    }
+}
+
+pub fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_900_000_000 + second).unwrap()
+}
+
+fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+fn root() -> Authority {
+    let lifetime = SignedDuration::from_hours(24 * 365);
+    Authority::generated(Issuer::new_root(KeyAlgorithm::default(), at(0), lifetime).unwrap(), at(0))
+}
+
+pub fn authorities() -> Authorities {
+    Authorities::found(hex::encode(pki::random::<8>().unwrap()), root(), at(0))
+}
+
+/// After a rotation: two keys, and a cross-certificate.
+pub fn rotated(authorities: &Authorities) -> Authorities {
+    let prepared = authorities.prepare(root(), false, at(1)).unwrap();
+    prepared.confirm(at(2)).unwrap().switch(at(3)).unwrap()
+}
+
+pub fn token(name: &str) -> Token {
+    Token {
+        name: name.into(),
+        hash: pki::sha256(name.as_bytes()),
+        role: Role::Auditor,
+        allowed: vec!["*.shop.svc".parse().unwrap(), "10.0.0.0/8".parse().unwrap()],
+        allow_client_auth: true,
+        created_at: at(1),
+        expires_at: Some(at(2)),
+        salt: Some([3; 16]),
+    }
+}
+
+fn event(time: Timestamp, actor: &str, names: &[Name]) -> AuditEvent {
+    AuditEvent {
+        time,
+        actor: actor.into(),
+        action: "issue".into(),
+        refused: false,
+        subject: "subject".into(),
+        names: names.into(),
+        reason: "a NUL \0 and a line\nbreak".into(),
+        peer: "127.0.0.1:1".into(),
+    }
+}
+
+pub fn change(action: Action) -> Change {
+    Change { action, events: Vec::new(), despite_freeze: false }
+}
+
+pub fn found(authorities: &Authorities) -> Action {
+    Action::Found { authorities: authorities.clone(), token: token("admin") }
+}
+
+pub fn set_authorities(authorities: &Authorities, expected_version: u64) -> Action {
+    Action::SetAuthorities { authorities: authorities.clone(), expected_version }
+}
+
+/// With its audit event, under the first version of the authorities.
+pub fn issue(record: &Record) -> Change {
+    Change {
+        events: vec![event(record.issued_at, &record.requester, record.certificate.names())],
+        ..change(Action::Issue { record: record.clone(), authorities_version: 1 })
+    }
+}
+
+fn revocation(reason: RevocationReason) -> Revocation {
+    Revocation { at: at(50), reason, by: "admin".into() }
+}
+
+fn revoke(record: &Record, reason: RevocationReason) -> Action {
+    let key = record.certificate.public_key().id();
+    let block_key = (reason == RevocationReason::KeyCompromise).then_some(key);
+    Action::Revoke { serial: record.serial, revocation: revocation(reason), block_key }
+}
+
+/// Every page, in order.
+pub async fn list(store: &Store, mut query: CertificateQuery) -> Vec<Record> {
+    query.limit = if query.limit == 0 { 500 } else { query.limit };
+    let mut records = Vec::new();
+    loop {
+        let page = store.certificates(&query).await.unwrap();
+        assert!(page.items.len() <= query.limit);
+        records.extend(page.items);
+        query.page_token = page.next;
+        if query.page_token.is_none() {
+            return records;
+        }
+    }
+}
+
+async fn audit(store: &Store, mut query: AuditQuery) -> Vec<AuditEvent> {
+    query.limit = if query.limit == 0 { 500 } else { query.limit };
+    let mut events = Vec::new();
+    loop {
+        let page = store.audit(&query).await.unwrap();
+        events.extend(page.items);
+        query.page_token = page.next;
+        if query.page_token.is_none() {
+            return events;
+        }
+    }
+}
+
+pub fn serials<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<Serial> {
+    records.into_iter().map(|record| record.serial).collect()
+}
+
+/// All that a store holds, in a form that can be compared.
+pub async fn contents(store: &Store) -> impl PartialEq + std::fmt::Debug + use<> {
+    let control = store.control().await.unwrap().unwrap();
+    let authorities = serde_json::to_string(&format::Authorities::from(&control.authorities));
+    let record = |record: Record| {
+        (format::encode(&format::Record::from(&record)).unwrap(), record.revocation)
+    };
+    let records: Vec<_> = list(store, Default::default()).await.into_iter().map(record).collect();
+    let events = audit(store, Default::default()).await;
+    (authorities.unwrap(), control.tokens, control.revocations, records, events)
+}
+
+pub async fn eventually(what: &str, check: impl AsyncFn() -> bool) {
+    let poll = async {
+        while !check().await {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), poll).await.expect(what);
+}
+
+fn passphrase() -> Zeroizing<String> {
+    "a long passphrase".to_owned().into()
+}
+
+async fn backup(store: &Store) -> Vec<u8> {
+    store.backup(passphrase()).map_ok(|chunk| chunk.bytes).try_concat().await.unwrap()
+}
+
+async fn restore(file: &[u8], location: &Location, seal: &SealKey) -> Result<()> {
+    let backup = Backup::open(Cursor::new(file.to_vec()), passphrase()).await?;
+    backup.stage(location, drop).await?.seal(seal).await?.publish().await
+}

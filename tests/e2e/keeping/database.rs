@@ -1,0 +1,121 @@
+//! A real PostgreSQL on loopback, for the store's own tests and the end-to-end ones alike.
+
+use std::{
+    fs::{self, File, Permissions},
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    process::{Child, Command},
+    sync::atomic::{AtomicU32, Ordering},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tempfile::TempDir;
+
+pub const PASSWORD: &str = "correct horse/battery@staple";
+
+/// Stops when dropped, or when the thread that started it ends.
+pub struct Database {
+    dir: TempDir,
+    port: u16,
+    server: Option<Child>,
+}
+
+impl Database {
+    pub fn start() -> Self {
+        let mut database = Self { dir: TempDir::new().unwrap(), port: free_port(), server: None };
+        fs::set_permissions(&database.dir, Permissions::from_mode(0o777)).unwrap();
+        fs::write(database.file("password"), PASSWORD).unwrap();
+        // An unoptimised client takes a long time over the usual 4,096 rounds of SCRAM.
+        let mut initdb = database.command("initdb");
+        initdb.args(["--pgdata=data", "--username=ca", "--pwfile=password", "--no-sync"]);
+        initdb.args(["--auth=scram-sha-256", "--set=scram_iterations=1", "--no-locale"]);
+        succeed(initdb);
+        database.resume(&[]);
+        database
+    }
+
+    /// Without the password, which is [`PASSWORD`] and is in the file `password`.
+    pub fn url(&self) -> String {
+        format!("postgres://ca@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// A path in the server's folder.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Stops it as a crash would, with no checkpoint.
+    pub fn stop(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            kill_process(Pid::from_child(&server), Signal::QUIT).unwrap();
+            server.wait().unwrap();
+        }
+    }
+
+    /// Starts it again on the same port and data, with further settings such as `ssl=on`.
+    pub fn resume(&mut self, settings: &[&str]) {
+        self.stop();
+        let mut postgres = self.command("postgres");
+        postgres.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &self.port.to_string()]);
+        postgres.args(settings.iter().map(|setting| format!("--{setting}")));
+        let log = self.file("log");
+        self.server = Some(postgres.stderr(File::create(&log).unwrap()).spawn().unwrap());
+        let deadline = Instant::now() + Duration::from_secs(120);
+        loop {
+            let log = fs::read_to_string(&log).unwrap();
+            if log.contains("ready to accept connections") {
+                return;
+            }
+            let running = self.server.as_mut().unwrap().try_wait().unwrap().is_none();
+            assert!(running && Instant::now() < deadline, "PostgreSQL did not start:\n{log}");
+            sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// Runs SQL and returns the bare result.
+    pub fn sql(&self, statements: &str) -> String {
+        let mut psql = self.command("psql");
+        psql.env("PGPASSWORD", PASSWORD).args(["-XAtq", "-d", &self.url(), "-c", statements]);
+        succeed(psql)
+    }
+
+    /// PostgreSQL refuses to run as root.
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new("setpriv");
+        if geteuid().is_root() {
+            command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
+        }
+        command.args(["--pdeathsig=QUIT", "--", program]).current_dir(&self.dir);
+        command
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            // It may have failed to start, and a second panic would hide why.
+            if server.try_wait().is_ok_and(|status| status.is_none()) {
+                let _ = kill_process(Pid::from_child(&server), Signal::QUIT);
+            }
+            let _ = server.wait();
+        }
+    }
+}
+
+fn succeed(mut command: Command) -> String {
+    let output = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} failed (tests/run installs it): {errors}");
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// Below the kernel's ephemeral range, so that no connection takes it during a restart.
+fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || std::process::id() % 100 * 40 + TAKEN.fetch_add(1, Ordering::Relaxed);
+    let mut ports = (0..4000).map(|_| 6000 + (next() % 4000) as u16);
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+}
