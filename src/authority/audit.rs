@@ -1,0 +1,182 @@
+//! The audit trail.
+
+use std::{
+    fmt::Display,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+
+use super::{Ca, Error, Session, lock};
+use crate::{
+    pki::Name,
+    policy::{Caller, Role},
+    store::{Action, AuditEvent, AuditQuery, Change, Page, StoreError},
+};
+
+/// A reason may quote a caller's text, which must not decide how large an event is.
+const MAX_REASON_BYTES: usize = 1024;
+
+impl Ca {
+    pub async fn audit_events(
+        &self,
+        session: &Session,
+        query: AuditQuery,
+    ) -> Result<Page<AuditEvent>, Error> {
+        self.require(session, Role::Auditor, "read").await?;
+        let limit = super::records::page_size(query.limit);
+        Ok(self.0.store.audit(&AuditQuery { limit, ..query }).await?)
+    }
+
+    /// Audits a request that could not be parsed.
+    pub async fn refuse(&self, session: &Session, action: &'static str, reason: String) {
+        self.failed(
+            event(&session.caller, action, "", &reason),
+            &Error::invalid("request", &reason),
+        )
+        .await;
+    }
+
+    /// Counts a failed use case, and audits it if it was refused.
+    pub(super) async fn audited<T>(
+        &self,
+        session: &Session,
+        action: &str,
+        subject: impl Display,
+        outcome: Result<T, Error>,
+    ) -> Result<T, Error> {
+        if let Err(error) = &outcome {
+            self.failed(event(&session.caller, action, subject, error), error).await;
+        }
+        outcome
+    }
+
+    pub(super) async fn failed(&self, event: AuditEvent, error: &Error) {
+        self.0.counters.refused(error);
+        if error.is_refusal() {
+            self.note(event.refusal()).await;
+        }
+    }
+
+    /// Audits a caller who could not show a credential, as far as the allowance goes.
+    pub(super) async fn turned_away(&self, stranger: &Caller, error: &Error) {
+        self.0.counters.refused(error);
+        if !error.is_refusal() {
+            return;
+        }
+        let reason = match lock(&self.0.strangers).take(Instant::now()) {
+            None => return,
+            Some(0) => error.to_string(),
+            Some(unrecorded) => format!("{error} (after {unrecorded} unrecorded refusals)"),
+        };
+        self.note(event(stranger, "authenticate", "", reason).refusal()).await;
+    }
+
+    /// Records an event whose use case stands or falls without it. The log takes it if the store
+    /// cannot.
+    pub(super) async fn note(&self, event: AuditEvent) {
+        let change =
+            Change { action: Action::None, events: vec![event.clone()], despite_freeze: false };
+        if let Err(error) = self.record(change).await {
+            let AuditEvent { actor, action, reason, .. } = event;
+            tracing::warn!(?actor, action, ?reason, %error, "an audit event was not stored");
+        }
+    }
+
+    /// The one way to the store's writer. What is not routine also goes to the log.
+    pub(super) async fn record(&self, change: Change) -> Result<(), StoreError> {
+        let routine = matches!(change.action, Action::Issue { .. } | Action::None);
+        let notable = if routine { Vec::new() } else { change.events.clone() };
+        self.0
+            .store
+            .commit(change)
+            .await
+            .inspect_err(|error| self.0.counters.count_store(error))?;
+        for AuditEvent { actor, action, subject, reason, .. } in notable {
+            tracing::info!(?actor, subject, ?reason, "{action}");
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn event(
+    actor: &Caller,
+    action: &str,
+    subject: impl Display,
+    reason: impl Display,
+) -> AuditEvent {
+    AuditEvent {
+        time: Timestamp::now(),
+        actor: actor.name.clone(),
+        action: action.to_owned(),
+        refused: false,
+        subject: bounded(subject),
+        names: Vec::new(),
+        reason: bounded(reason),
+        peer: actor.peer.map(|peer| peer.to_string()).unwrap_or_default(),
+    }
+}
+
+/// The actor of what the CA does by itself or by a flag.
+pub(super) fn system(part: &str) -> Caller {
+    Caller::new(format!("system:{part}"), Role::Admin, None)
+}
+
+fn bounded(text: impl Display) -> String {
+    let mut text = text.to_string();
+    text.truncate(text.floor_char_boundary(MAX_REASON_BYTES));
+    text
+}
+
+pub(super) trait EventExt {
+    fn refusal(self) -> Self;
+    fn about(self, names: &[Name]) -> Self;
+}
+
+impl EventExt for AuditEvent {
+    fn refusal(self) -> Self {
+        Self { refused: true, ..self }
+    }
+
+    fn about(self, names: &[Name]) -> Self {
+        Self { names: names.iter().take(crate::pki::Names::MAX).cloned().collect(), ..self }
+    }
+}
+
+/// How many events unauthenticated callers may cause: a burst, and then one a minute.
+#[derive(Default)]
+pub(super) struct Allowance {
+    /// When the events recorded so far will have been earned.
+    paid_until: Option<Instant>,
+    unrecorded: u64,
+}
+
+impl Allowance {
+    const EACH: Duration = Duration::from_secs(60);
+    const BURST: u32 = 30;
+
+    /// If an event may be recorded, how many were not since the last one.
+    fn take(&mut self, now: Instant) -> Option<u64> {
+        let paid_until = self.paid_until.map_or(now, |until| until.max(now)) + Self::EACH;
+        if paid_until > now + Self::EACH * Self::BURST {
+            self.unrecorded += 1;
+            return None;
+        }
+        self.paid_until = Some(paid_until);
+        Some(std::mem::take(&mut self.unrecorded))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strangers_get_a_burst_and_then_one_event_a_minute() {
+        let (mut allowance, start) = (Allowance::default(), Instant::now());
+        assert_eq!((0..1000).filter_map(|_| allowance.take(start)).count(), 30);
+        let later = start + Duration::from_secs(61);
+        assert_eq!(allowance.take(later), Some(970));
+        assert_eq!(allowance.take(later), None);
+    }
+}

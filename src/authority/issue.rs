@@ -1,0 +1,292 @@
+//! The way of a request: policy grants, pki signs, the store records, and only then it leaves.
+
+use std::{sync::Arc, time::Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::Semaphore;
+
+use super::{
+    Ca, Described, Error, Session, State,
+    audit::{EventExt, event},
+    state::ATTEMPTS,
+};
+use crate::{
+    pki::{BACKDATE, Csr, KeyAlgorithm, Leaf, Name, Names, PrivateKey, PublicKey, Serial},
+    policy::{Caller, Grant, Request},
+    rotation::{Authority, Objection},
+    store::{Action, Change, Record, StoreError},
+};
+
+#[derive(Clone)]
+pub struct Order {
+    /// If empty, the CSR's.
+    pub names: Vec<Name>,
+    pub key: KeySource,
+    pub lifetime: Option<SignedDuration>,
+    pub client_auth: bool,
+    /// For the audit trail.
+    pub reason: String,
+}
+
+impl Order {
+    fn names(&self) -> Result<Names, Error> {
+        let (field, names) = match &self.key {
+            KeySource::Csr(csr) if self.names.is_empty() => {
+                ("csr_pem", csr.names().map_err(|error| Error::invalid("csr_pem", error))?)
+            }
+            _ => ("dns_names", self.names.clone()),
+        };
+        Names::new(names).map_err(|error| Error::invalid(field, error))
+    }
+}
+
+#[derive(Clone)]
+pub enum KeySource {
+    Csr(Csr),
+    Generate(KeyAlgorithm),
+}
+
+#[derive(Clone)]
+pub struct Issued {
+    pub certificate: Described,
+    /// Only if it was generated.
+    pub key: Option<PrivateKey>,
+    pub state: Arc<State>,
+    pub warnings: Vec<String>,
+}
+
+impl Ca {
+    pub async fn issue(&self, session: &Session, order: Order) -> Result<Issued, Error> {
+        self.fulfil(session, &order, "issue").await
+    }
+
+    /// Issues a certificate like an earlier one, under today's policy.
+    pub async fn renew(
+        &self,
+        session: &Session,
+        serial: Serial,
+        csr: Option<Csr>,
+    ) -> Result<Issued, Error> {
+        let earlier = async {
+            let earlier = self.controlled_record(session, serial).await?;
+            let same_key =
+                |csr: &Csr| csr.public_key().id() == earlier.certificate.public_key().id();
+            if earlier.revocation.is_some() && csr.as_ref().is_some_and(same_key) {
+                return Err(Error::RekeyRequired);
+            }
+            Ok(earlier)
+        };
+        let earlier = self.audited(session, "renew", serial, earlier.await).await?;
+        let leaf = &earlier.certificate;
+        let algorithm = leaf.public_key().algorithm().unwrap_or_default();
+        let order = Order {
+            names: leaf.names().to_vec(),
+            key: csr.map_or(KeySource::Generate(algorithm), KeySource::Csr),
+            lifetime: self
+                .asked_lifetime(&earlier)
+                .map(|life| life.min(self.settings().max_lifetime)),
+            client_auth: leaf.client_auth(),
+            reason: format!("renews {serial}"),
+        };
+        self.fulfil(session, &order, "renew").await
+    }
+
+    /// The lifetime that a certificate was granted, unless its issuer's end cut it short.
+    pub(super) fn asked_lifetime(&self, record: &Record) -> Option<SignedDuration> {
+        let leaf = &record.certificate;
+        let issuer_end = self.state().authorities.find(record.authority).map(Authority::not_after);
+        (issuer_end != Some(leaf.not_after()))
+            .then(|| leaf.not_after().duration_since(leaf.not_before()) - BACKDATE)
+    }
+
+    pub(super) async fn fulfil(
+        &self,
+        session: &Session,
+        order: &Order,
+        action: &str,
+    ) -> Result<Issued, Error> {
+        let started = Instant::now();
+        let grant = self.grant(session, order, action).await?;
+        match self.sign_and_record(&session.caller, order, &grant, action).await {
+            Ok(issued) => {
+                self.0.counters.count_issue(&session.caller.name, started.elapsed());
+                Ok(issued)
+            }
+            Err(error) => Err(self.not_issued(session, action, grant.names(), error).await),
+        }
+    }
+
+    pub(super) async fn grant(
+        &self,
+        session: &Session,
+        order: &Order,
+        action: &str,
+    ) -> Result<Grant, Error> {
+        let mut names = match order.names() {
+            Ok(names) => names,
+            Err(error) => return Err(self.not_issued(session, action, &order.names, error).await),
+        };
+        if session.caller.name == Caller::ENDPOINT {
+            names = self.state().authorities.active().permitted(&names).unwrap_or(names);
+        }
+        let request = Request {
+            names: names.clone(),
+            lifetime: order.lifetime,
+            client_auth: order.client_auth,
+        };
+        let grant = self.entitled(session, &names).await.and_then(|entitled| {
+            Ok(self.0.policy.grant(entitled.as_ref().unwrap_or(&session.caller), request)?)
+        });
+        match grant {
+            Ok(grant) => Ok(grant),
+            Err(error) => Err(self.not_issued(session, action, &names, error).await),
+        }
+    }
+
+    async fn not_issued(
+        &self,
+        session: &Session,
+        action: &str,
+        names: &[Name],
+        error: Error,
+    ) -> Error {
+        self.failed(event(&session.caller, action, "", &error).about(names), &error).await;
+        error
+    }
+
+    async fn sign_and_record(
+        &self,
+        caller: &Caller,
+        order: &Order,
+        grant: &Grant,
+        action: &str,
+    ) -> Result<Issued, Error> {
+        // Operators must be able to reach a CA that is halted or frozen.
+        let for_endpoint = caller.name == Caller::ENDPOINT;
+        if !for_endpoint {
+            self.unhalted()?;
+        }
+        let generated;
+        let (public_key, key) = match &order.key {
+            KeySource::Csr(csr) => (csr.public_key(), None),
+            KeySource::Generate(algorithm) => {
+                generated = self.0.slow_keys.generate(*algorithm).await?;
+                (generated.public_key(), Some(&generated))
+            }
+        };
+        for _ in 0..ATTEMPTS {
+            let state = self.state();
+            let (record, warnings) = sign(&state, caller, grant, public_key)?;
+            let change = Change {
+                events: vec![
+                    event(caller, action, record.serial, &order.reason).about(grant.names()),
+                ],
+                action: Action::Issue {
+                    record: record.clone(),
+                    authorities_version: state.authorities_version,
+                },
+                despite_freeze: for_endpoint,
+            };
+            match self.record(change).await {
+                Ok(()) => {
+                    let certificate = Described::new(record, &state.authorities);
+                    return Ok(Issued { certificate, key: key.cloned(), state, warnings });
+                }
+                // The root changed under us. What it signed has not left, and is dropped.
+                Err(StoreError::Stale) => self.refresh().await?,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(StoreError::Stale.into())
+    }
+}
+
+fn sign(
+    state: &State,
+    caller: &Caller,
+    grant: &Grant,
+    key: &PublicKey,
+) -> Result<(Record, Vec<String>), Error> {
+    let authority = state.authorities.active();
+    if state.authorities.find(key.id().into()).is_some() {
+        return Err(Error::invalid("csr_pem", "the key is a CA's own: make a new one"));
+    }
+    match authority.objection(grant.names(), grant.client_auth()) {
+        Some(why @ Objection::Name { .. }) => return Err(Error::invalid("dns_names", why)),
+        Some(why @ Objection::ClientAuth { .. }) => return Err(Error::invalid("client_auth", why)),
+        None => {}
+    }
+    let now = Timestamp::now();
+    let second = now - SignedDuration::from_nanos(now.subsec_nanosecond().into());
+    let (asked_end, issuer_end) = (second + grant.lifetime(), authority.not_after());
+    let before_issuer = asked_end <= authority.not_before() && caller.name != Caller::ENDPOINT;
+    let Some(issuer) = authority.issuer.as_ref().filter(|_| now < issuer_end && !before_issuer)
+    else {
+        return Err(Error::Unavailable(format!(
+            "the authority {} is valid from {} to {issuer_end}, and the clock says {second}",
+            authority.id,
+            authority.not_before(),
+        )));
+    };
+    let warnings = (issuer_end < asked_end)
+        .then(|| format!("the lifetime was cut short: its issuer ends at {issuer_end}"));
+    let serial = Serial::generate(now)?;
+    let certificate = issuer.sign_leaf(&Leaf {
+        serial,
+        key,
+        names: grant.names(),
+        not_before: second - BACKDATE,
+        not_after: asked_end.min(issuer_end),
+        client_auth: grant.client_auth(),
+    })?;
+    let record = Record {
+        serial,
+        certificate,
+        authority: authority.id,
+        requester: caller.name.clone(),
+        issued_at: now,
+        generation: state.authorities.generation,
+        revocation: None,
+    };
+    Ok((record, Vec::from_iter(warnings)))
+}
+
+/// An RSA key takes from 70 ms to seconds, so few are made at once and few may wait.
+pub(super) struct SlowKeys {
+    places: Arc<Semaphore>,
+    workers: Arc<Semaphore>,
+}
+
+impl SlowKeys {
+    const PLACES: usize = 32;
+
+    async fn generate(&self, algorithm: KeyAlgorithm) -> Result<PrivateKey, Error> {
+        if !algorithm.is_rsa() {
+            return Ok(PrivateKey::generate(algorithm)?);
+        }
+        let full = || {
+            Error::Overloaded(format!(
+                "{} RSA keys are waiting to be made: try again, send a CSR or use ecdsa-p256",
+                Self::PLACES
+            ))
+        };
+        let place = self.places.clone().try_acquire_owned().map_err(|_| full())?;
+        let worker = self.workers.clone().acquire_owned().await.map_err(|_| full())?;
+        // The permits go with the work, which goes on if the caller hangs up.
+        let work = move || {
+            let _held = (place, worker);
+            PrivateKey::generate(algorithm)
+        };
+        Ok(tokio::task::spawn_blocking(work).await??)
+    }
+}
+
+impl Default for SlowKeys {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            places: Arc::new(Semaphore::new(Self::PLACES)),
+            workers: Arc::new(Semaphore::new(cores.div_ceil(2))),
+        }
+    }
+}

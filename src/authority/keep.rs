@@ -1,0 +1,174 @@
+//! Leaves that are kept fresh: streams, Services' Secrets and our own endpoint.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::{Ca, Described, Error, Issued, KeySource, Order, Session, State, lock};
+use crate::{
+    pki::{Certificate, Serial},
+    policy::Caller,
+    rotation::{Renewal, RenewalReason},
+};
+
+impl Ca {
+    /// A certificate now, and all that its holder must know from then on. Ends after an error.
+    pub fn keep_issued(
+        &self,
+        session: Session,
+        order: Order,
+        current: Option<Serial>,
+    ) -> BoxStream<'static, Result<Issued, Error>> {
+        let keeper = Keeper { ca: self.clone(), changes: self.watch(), session, order, held: None };
+        let next = move |mut keeper: Keeper| async move {
+            let issued = keeper.next(current).await?;
+            keeper.hold(Some(issued.clone()));
+            Ok(Some((issued, keeper)))
+        };
+        stream::try_unfold(keeper, next).boxed()
+    }
+
+    /// When a chain, leaf first, must be replaced. The answer holds until the state changes.
+    pub async fn assess(&self, chain: &[Certificate]) -> Result<Renewal, Error> {
+        self.renewal(chain, false).await
+    }
+
+    async fn renewal(&self, chain: &[Certificate], last: bool) -> Result<Renewal, Error> {
+        let Some((leaf, intermediates)) = chain.split_first() else {
+            return Ok(Renewal::overdue(RenewalReason::BrokenChain));
+        };
+        if let Some(serial) = leaf.serial()
+            && self.state().revocations > 0
+            && self
+                .0
+                .store
+                .certificate(serial)
+                .await?
+                .is_some_and(|record| record.revocation.is_some())
+        {
+            return Ok(Renewal::overdue(RenewalReason::Revoked));
+        }
+        let schedule = self.settings().schedule();
+        Ok(self.state().authorities.renewal(leaf, intermediates, last, &schedule, Timestamp::now()))
+    }
+}
+
+struct Keeper {
+    ca: Ca,
+    changes: watch::Receiver<Arc<State>>,
+    session: Session,
+    order: Order,
+    held: Option<Issued>,
+}
+
+impl Keeper {
+    async fn next(&mut self, current: Option<Serial>) -> Result<Issued, Error> {
+        let Some(held) = self.held.clone() else {
+            return match self.resume(current).await? {
+                Some(resumed) => Ok(resumed),
+                None => self.issue("issue").await,
+            };
+        };
+        let last = self.session.caller.name == Caller::ENDPOINT;
+        loop {
+            let state = self.changes.borrow_and_update().clone();
+            let recheck_at = self.ca.recheck(&mut self.session).await?;
+            let renewal = self.ca.renewal(&held.certificate.chain, last).await?;
+            if renewal.at <= Timestamp::now() {
+                self.prepare_for(renewal.reason)?;
+                return self.issue("renew").await;
+            }
+            if state.bundle != held.state.bundle {
+                return Ok(Issued { state, ..held });
+            }
+            let wake_at = recheck_at.map_or(renewal.at, |at| at.min(renewal.at));
+            let wait = Duration::try_from(wake_at.duration_since(Timestamp::now()));
+            // Either ends the wait, and the next round finds out which it was.
+            let _ = tokio::time::timeout(wait.unwrap_or_default(), self.changes.changed()).await;
+        }
+    }
+
+    /// The certificate that a returning caller holds, if it fits the order and is not due.
+    async fn resume(&mut self, current: Option<Serial>) -> Result<Option<Issued>, Error> {
+        let (Some(serial), KeySource::Csr(csr)) = (current, &self.order.key) else {
+            return Ok(None);
+        };
+        let key = csr.public_key().id();
+        let grant = self.ca.grant(&self.session, &self.order, "issue").await?;
+        let record = self.ca.0.store.certificate(serial).await?.filter(|record| {
+            record.requester == self.session.caller.name
+                && record.certificate.public_key().id() == key
+        });
+        let Some(record) = record else { return Ok(None) };
+        let fits = grant.names().same_set(record.certificate.names())
+            && grant.client_auth() == record.certificate.client_auth()
+            && self.ca.asked_lifetime(&record).is_none_or(|asked| asked == grant.lifetime());
+        let state = self.ca.state();
+        let certificate = Described::new(record, &state.authorities);
+        let renewal = self.ca.assess(&certificate.chain).await?;
+        if renewal.at <= Timestamp::now() {
+            return self.prepare_for(renewal.reason).map(|()| None);
+        }
+        // A store that is behind the cluster must not hand out its bundle as news.
+        self.ca.unhalted()?;
+        Ok(fits.then_some(Issued { certificate, key: None, state, warnings: Vec::new() }))
+    }
+
+    fn prepare_for(&mut self, reason: RenewalReason) -> Result<(), Error> {
+        if reason == RenewalReason::Revoked && matches!(self.order.key, KeySource::Csr(_)) {
+            return Err(Error::RekeyRequired);
+        }
+        self.order.reason = reason.to_string();
+        Ok(())
+    }
+
+    async fn issue(&self, action: &str) -> Result<Issued, Error> {
+        match self.ca.fulfil(&self.session, &self.order, action).await {
+            Err(Error::KeyRevoked) => Err(Error::RekeyRequired),
+            outcome => outcome,
+        }
+    }
+
+    fn hold(&mut self, issued: Option<Issued>) {
+        let serial = |issued: &Issued| issued.certificate.record.serial;
+        self.ca.0.watched.swap(self.held.as_ref().map(serial), issued.as_ref().map(serial));
+        self.held = issued;
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.hold(None);
+    }
+}
+
+/// The certificates that open streams hold, and so the holders that a compromise can reach.
+#[derive(Default)]
+pub(super) struct Watched(Mutex<HashMap<Serial, usize>>);
+
+impl Watched {
+    pub fn serials(&self) -> HashSet<Serial> {
+        lock(&self.0).keys().copied().collect()
+    }
+
+    fn swap(&self, old: Option<Serial>, new: Option<Serial>) {
+        let mut streams = lock(&self.0);
+        if let Some(new) = new {
+            *streams.entry(new).or_default() += 1;
+        }
+        if let Some(old) = old
+            && let Some(others @ 2..) = streams.remove(&old)
+        {
+            streams.insert(old, others - 1);
+        }
+    }
+}

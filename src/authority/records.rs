@@ -1,0 +1,157 @@
+//! Finding certificates.
+
+use futures::{
+    StreamExt, TryStreamExt, future,
+    stream::{self, BoxStream},
+};
+use jiff::Timestamp;
+
+use super::{Ca, Error, Session};
+use crate::{
+    pki::{Certificate, Serial},
+    policy::{Caller, Role},
+    rotation::{Authorities, Need},
+    store::{CertificateQuery, Expiry, Page, Record},
+};
+
+/// A record with what follows from today's authorities.
+#[derive(Clone)]
+pub struct Described {
+    pub record: Record,
+    /// Leaf first.
+    pub chain: Vec<Certificate>,
+    pub renew_at: Timestamp,
+}
+
+impl Described {
+    pub(super) fn new(record: Record, authorities: &Authorities) -> Self {
+        let leaf = &record.certificate;
+        let (chain, renew_at) = match authorities.find(record.authority) {
+            Some(issuer) => {
+                (authorities.chain(issuer, leaf, Timestamp::now()), issuer.renew_at(leaf))
+            }
+            // Signed by a root that this replica is about to learn of.
+            None => (vec![leaf.clone()], leaf.not_after()),
+        };
+        Self { record, chain, renew_at }
+    }
+}
+
+/// The first of many certificates, and how many there are.
+#[derive(Clone, Default)]
+pub struct Sample {
+    pub certificates: Vec<Described>,
+    pub count: u64,
+}
+
+impl Sample {
+    const SHOWN: usize = 100;
+    /// Each takes a lookup, and an operator is waiting.
+    pub(super) const COUNTED: usize = 10_000;
+
+    pub(super) async fn of(
+        records: BoxStream<'_, Result<Record, Error>>,
+        authorities: &Authorities,
+    ) -> Result<Self, Error> {
+        let (mut sample, mut records) = (Self::default(), records.take(Self::COUNTED));
+        while let Some(record) = records.try_next().await? {
+            sample.count += 1;
+            if sample.certificates.len() < Self::SHOWN {
+                sample.certificates.push(Described::new(record, authorities));
+            }
+        }
+        Ok(sample)
+    }
+}
+
+impl Ca {
+    pub async fn certificate(&self, session: &Session, serial: Serial) -> Result<Described, Error> {
+        let record = self.visible_record(session, serial).await?;
+        if self.state().authorities.find(record.authority).is_none() {
+            self.refresh().await?;
+        }
+        Ok(Described::new(record, &self.state().authorities))
+    }
+
+    pub async fn certificates(
+        &self,
+        session: &Session,
+        mut query: CertificateQuery,
+    ) -> Result<Page<Described>, Error> {
+        let caller = &session.caller;
+        if caller.role == Role::Requester
+            && !caller.sees(query.requester.get_or_insert_with(|| caller.name.clone()))
+        {
+            return Ok(Page { items: Vec::new(), next: None });
+        }
+        query.limit = page_size(query.limit);
+        let Page { items, next } = self.0.store.certificates(&query).await?;
+        let state = self.state();
+        let items = items.into_iter().map(|record| Described::new(record, &state.authorities));
+        Ok(Page { items: items.collect(), next })
+    }
+
+    /// Another requester's certificate looks like one that does not exist.
+    async fn visible_record(&self, session: &Session, serial: Serial) -> Result<Record, Error> {
+        let record = self.0.store.certificate(serial).await?;
+        record.filter(|record| session.caller.sees(&record.requester)).ok_or_else(|| {
+            Error::NotFound(format!("there is no certificate {serial} for this caller"))
+        })
+    }
+
+    pub(super) async fn controlled_record(
+        &self,
+        session: &Session,
+        serial: Serial,
+    ) -> Result<Record, Error> {
+        let record = self.visible_record(session, serial).await?;
+        if !session.caller.controls(&record.requester) {
+            return Err(Error::Denied("only its requester or an admin may do that".into()));
+        }
+        Ok(record)
+    }
+
+    /// The index entries of unexpired leaves, soonest first within each need.
+    pub(super) fn unexpired(
+        &self,
+        needs: Vec<Need>,
+        before: Timestamp,
+    ) -> BoxStream<'_, Result<Expiry, Error>> {
+        const PAGE: usize = 1000;
+        let (store, now) = (&self.0.store, Timestamp::now());
+        let entries = move |need: Need| {
+            let page = move |after: Option<Expiry>| async move {
+                let page =
+                    store.expiring(need.authority, now..before, after.as_ref(), PAGE).await?;
+                let last = page.last().cloned();
+                let needy =
+                    page.into_iter().filter(move |entry| entry.generation < need.before_generation);
+                Ok::<_, Error>(last.map(|last| (stream::iter(needy.map(Ok)), Some(last))))
+            };
+            stream::try_unfold(None, page).try_flatten()
+        };
+        stream::iter(needs).flat_map(entries).boxed()
+    }
+
+    /// The records of those entries that someone may be serving. Our endpoint's do not count: it
+    /// takes a new certificate at every start, and whenever its root goes.
+    pub(super) fn in_use<'a>(
+        &'a self,
+        entries: BoxStream<'a, Result<Expiry, Error>>,
+    ) -> BoxStream<'a, Result<Record, Error>> {
+        let in_use =
+            |record: &Record| record.revocation.is_none() && record.requester != Caller::ENDPOINT;
+        entries
+            .and_then(move |entry| async move { Ok(self.0.store.certificate(entry.serial).await?) })
+            .try_filter_map(move |record| future::ok(record.filter(in_use)))
+            .boxed()
+    }
+
+    pub(super) fn live(&self, needs: Vec<Need>) -> BoxStream<'_, Result<Record, Error>> {
+        self.in_use(self.unexpired(needs, Timestamp::MAX))
+    }
+}
+
+pub(super) fn page_size(asked: usize) -> usize {
+    if asked == 0 { 100 } else { asked.min(500) }
+}
