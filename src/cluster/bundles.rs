@@ -1,0 +1,85 @@
+//! The bundles that `service-ca.dev/bundle: NAME` can ask for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::pki::Bundle;
+
+/// Filled from the TrustBundles. A change wakes the targets that asked for that name.
+#[derive(Default)]
+pub struct Bundles(watch::Sender<Arc<Catalogue>>);
+
+#[derive(Clone, PartialEq)]
+pub enum Named {
+    /// Not worked out yet, so its targets are left as they are.
+    Unknown,
+    /// It has no content to give, for this reason. Its targets keep what they have and get a warning.
+    Unavailable(String),
+    Ready(Content),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Content {
+    /// If empty, the key leaves the ConfigMaps.
+    pub bundle: Bundle,
+    /// The CA's generation when this was worked out. Set it at each generation, also if the bundle stays the same.
+    pub generation: u64,
+    /// Whether it holds our roots, so that a rotation waits for its targets.
+    pub has_service_ca: bool,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Catalogue {
+    named: BTreeMap<String, Named>,
+    complete: bool,
+}
+
+impl Bundles {
+    pub fn set(&self, name: &str, named: Named) {
+        self.change(|catalogue| drop(catalogue.named.insert(name.into(), named)));
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.change(|catalogue| drop(catalogue.named.remove(name)));
+    }
+
+    /// Says which TrustBundles exist. From then on any other name is missing rather than unknown.
+    pub fn listed(&self, names: impl IntoIterator<Item = String>) {
+        self.change(|catalogue| {
+            catalogue.complete = true;
+            for name in names {
+                catalogue.named.entry(name).or_insert(Named::Unknown);
+            }
+        });
+    }
+
+    pub fn get(&self, name: &str) -> Named {
+        self.0.borrow().get(name)
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Arc<Catalogue>> {
+        self.0.subscribe()
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut Catalogue)) {
+        self.0.send_if_modified(|catalogue| {
+            let before = Arc::clone(catalogue);
+            edit(Arc::make_mut(catalogue));
+            before != *catalogue
+        });
+    }
+}
+
+impl Catalogue {
+    pub fn get(&self, name: &str) -> Named {
+        match self.named.get(name) {
+            Some(named) => named.clone(),
+            None if self.complete => {
+                Named::Unavailable(format!("there is no TrustBundle named {name:?}"))
+            }
+            None => Named::Unknown,
+        }
+    }
+}

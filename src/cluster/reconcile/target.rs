@@ -1,0 +1,326 @@
+//! One reconcile's view of the cluster.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{Controller, Failure};
+use crate::authority::State;
+use crate::cluster::api::ApiError;
+use crate::cluster::bundles::Named;
+use crate::cluster::context::Context;
+use crate::cluster::events::Severity;
+use crate::cluster::object::{Key, Meta, Resource, text};
+use crate::cluster::stamp::{self, Stamp};
+use crate::pki::Bundle;
+
+/// Whatever is read or written through this wakes the target when someone else changes, creates or deletes it.
+/// Writes are guarded by the version that was read, by the gate, and against fights with another writer.
+pub struct Target {
+    pub context: Context,
+    pub key: Key,
+    /// As last watched. Empty if the target is wanted and does not exist.
+    pub meta: Arc<Meta>,
+    /// The state to publish. Use it rather than the CA's, which may not have reached `service-ca-root` yet.
+    pub state: Arc<State>,
+    /// The last reconcile succeeded, and no object that it read has changed since: what it remembered still holds.
+    pub unchanged: bool,
+    /// Clear this if the target holds none of our roots, so that no rotation waits for it. Kept between reconciles.
+    pub carries_bundle: bool,
+    pub(super) controller: Controller,
+    pub(super) history: History,
+}
+
+/// What one reconcile of a target leaves for the next.
+#[derive(Default)]
+pub(super) struct History {
+    memo: Option<Box<dyn Any + Send + Sync>>,
+    last_writes: HashMap<(Resource, Key), u64>,
+    pub repairs: Repairs,
+    warned: Option<(u64, Instant)>,
+}
+
+impl Target {
+    /// Reads the target's own object, and brings `meta` up to date with it.
+    pub async fn object(&mut self) -> Result<Option<Value>, Failure> {
+        let object = self.get(self.controller.resource(), &self.key.clone()).await?;
+        self.meta = Arc::new(object.as_ref().map(Meta::of).unwrap_or_default());
+        Ok(object)
+    }
+
+    /// Reads an object of the kind's resource, or of one in its `reads`.
+    pub async fn get(&mut self, resource: Resource, key: &Key) -> Result<Option<Value>, Failure> {
+        // Registered first, so that no change can slip in between the read and the watch.
+        self.controller.depend(&self.key, resource, key, None);
+        let object = self.context.api.get(resource, key).await.map_err(|error| match error {
+            ApiError::Name(_) => error.into(),
+            _ => Failure::retry("ReadFailed", error),
+        })?;
+        let version =
+            object.as_ref().map_or("", |object| text(object, "/metadata/resourceVersion"));
+        self.controller.depend(&self.key, resource, key, Some(version));
+        Ok(object)
+    }
+
+    /// Looks up a named bundle, and has its changes wake the target.
+    pub fn bundle(&mut self, name: &str) -> Named {
+        self.controller.follow_bundle(&self.key, name);
+        self.context.bundles.get(name)
+    }
+
+    pub async fn create(&mut self, resource: Resource, object: &Value) -> Result<(), Failure> {
+        let key = Key::of(object);
+        let content = self.begin_write(resource, &key, object)?;
+        let created = self.context.api.create(resource, object).await?;
+        self.end_write(resource, key, content, &created.resource_version);
+        Ok(())
+    }
+
+    /// Writes the difference between an object as read and as it should be, if there is one, and says whether there was.
+    pub async fn update(
+        &mut self,
+        resource: Resource,
+        read: &Value,
+        wanted: &Value,
+    ) -> Result<bool, Failure> {
+        self.write_difference(resource, "", read, wanted).await
+    }
+
+    /// The same for the status subresource.
+    pub async fn update_status(
+        &mut self,
+        resource: Resource,
+        read: &Value,
+        wanted: &Value,
+    ) -> Result<bool, Failure> {
+        self.write_difference(resource, "/status", read, wanted).await
+    }
+
+    /// Applies JSON patch operations to the version that was last read or written, without reading it again.
+    pub async fn patch(
+        &mut self,
+        resource: Resource,
+        key: &Key,
+        operations: Vec<Value>,
+    ) -> Result<(), Failure> {
+        let version = self.controller.version(&self.key, resource, key).ok_or(Failure::Stale)?;
+        self.send_patch(resource, key, "", &version, operations).await
+    }
+
+    /// Deletes an object, unless it has changed since it was read.
+    pub async fn delete(&mut self, resource: Resource, read: &Value) -> Result<(), Failure> {
+        let key = Key::of(read);
+        let content = self.begin_write(resource, &key, &Value::Null)?;
+        self.context.api.delete(resource, &key, text(read, "/metadata/resourceVersion")).await?;
+        self.end_write(resource, key, content, "");
+        Ok(())
+    }
+
+    /// The stamp for a bundle written now.
+    pub fn stamp(&self, bundle: &Bundle) -> Stamp {
+        let authorities = &self.state.authorities;
+        Stamp {
+            ca_id: authorities.ca_id.clone(),
+            generation: authorities.generation,
+            hash: bundle.sha256().into(),
+        }
+    }
+
+    /// Fails if an object holds a later bundle of our CA than the one that we would write.
+    pub async fn check_not_ahead(&self, meta: &Meta) -> Result<(), Failure> {
+        let ours = &self.state.authorities;
+        let Some(stamp) = Stamp::read(meta)
+            .filter(|stamp| stamp.ca_id == ours.ca_id && stamp.generation > ours.generation)
+        else {
+            return Ok(());
+        };
+        self.context
+            .ca
+            .refresh()
+            .await
+            .map_err(|error| Failure::retry("StoreUnavailable", error))?;
+        if self.context.ca.state().authorities.generation >= stamp.generation {
+            return Err(Failure::Stale);
+        }
+        let (found, known) = (stamp.generation, ours.generation);
+        let advice = format!("if that is wrong, remove the annotation {}", stamp::GENERATION);
+        Err(Failure::refused(
+            "NewerBundle",
+            format!("it holds bundle generation {found}, and this CA is at {known}; {advice}"),
+        ))
+    }
+
+    /// Counts a write that mends what another writer undid, and fails if there have been too many.
+    /// A write that repeats the last one is counted without this.
+    pub fn repair(&mut self) -> Result<(), Failure> {
+        self.history.repairs.admit(Instant::now()).then_some(()).ok_or(Failure::Contested)
+    }
+
+    /// Takes what an earlier reconcile left with [`Self::remember`].
+    pub fn recall<T: Any>(&mut self) -> Option<T> {
+        let memo: Box<dyn Any> = self.history.memo.take()?;
+        memo.downcast().ok().map(|memo| *memo)
+    }
+
+    pub fn remember<T: Any + Send + Sync>(&mut self, memo: T) {
+        self.history.memo = Some(Box::new(memo));
+    }
+
+    /// Records a normal Event on the target.
+    pub fn note(&self, reason: &'static str, message: &str) {
+        self.event(Severity::Normal, reason, message);
+    }
+
+    /// Records a warning Event on the target, unless it is a recent one again. A [`Failure`] needs no call.
+    pub fn warn(&mut self, reason: &'static str, message: &str) {
+        /// Half the time that Kubernetes keeps an Event.
+        const REPEAT_AFTER: Duration = Duration::from_mins(30);
+        let warning = fingerprint(&(reason, message, &self.meta.uid));
+        if !self
+            .history
+            .warned
+            .is_some_and(|(last, at)| last == warning && at.elapsed() < REPEAT_AFTER)
+        {
+            self.history.warned = Some((warning, Instant::now()));
+            self.event(Severity::Warning, reason, message);
+        }
+    }
+
+    fn event(&self, severity: Severity, reason: &'static str, message: &str) {
+        self.context.events.record(
+            self.controller.resource(),
+            &self.key,
+            &self.meta.uid,
+            severity,
+            reason,
+            message,
+        );
+    }
+
+    async fn write_difference(
+        &mut self,
+        resource: Resource,
+        part: &str,
+        read: &Value,
+        wanted: &Value,
+    ) -> Result<bool, Failure> {
+        let operations: Vec<Value> =
+            json_patch::diff(read, wanted).iter().map(|operation| json!(operation)).collect();
+        if operations.is_empty() {
+            return Ok(false);
+        }
+        self.send_patch(
+            resource,
+            &Key::of(read),
+            part,
+            text(read, "/metadata/resourceVersion"),
+            operations,
+        )
+        .await?;
+        Ok(true)
+    }
+
+    async fn send_patch(
+        &mut self,
+        resource: Resource,
+        key: &Key,
+        part: &str,
+        version: &str,
+        operations: Vec<Value>,
+    ) -> Result<(), Failure> {
+        let content = self.begin_write(resource, key, &operations)?;
+        match self.context.api.patch(resource, key, part, version, operations).await {
+            Ok(patched) => {
+                self.end_write(resource, key.clone(), content, &patched.resource_version)
+            }
+            Err(error) if error.is_not_found() => return Err(Failure::Stale),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    fn begin_write(
+        &mut self,
+        resource: Resource,
+        key: &Key,
+        content: &impl Hash,
+    ) -> Result<u64, Failure> {
+        let gate = &self.context.gate;
+        if !gate.is_leader() || (gate.state().is_none() && !self.controller.opens_gate()) {
+            return Err(Failure::Stale);
+        }
+        let content = fingerprint(content);
+        let written = (resource, key.clone());
+        if self.history.last_writes.get(&written) == Some(&content) {
+            self.repair()?;
+            // If this write fails, its retries are not further repairs.
+            self.history.last_writes.remove(&written);
+        }
+        Ok(content)
+    }
+
+    fn end_write(&mut self, resource: Resource, key: Key, content: u64, version: &str) {
+        tracing::debug!(kind = resource.kind, object = %key, "wrote");
+        self.controller.depend(&self.key, resource, &key, Some(version));
+        self.history.last_writes.insert((resource, key), content);
+    }
+}
+
+fn fingerprint(content: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    content.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Lets a few repairs through at once, and then ever fewer.
+#[derive(Default)]
+pub(super) struct Repairs {
+    recent: u32,
+    last: Option<Instant>,
+}
+
+impl Repairs {
+    /// More than a person or a deployment tool causes in a row.
+    const FREE: u32 = 12;
+    /// A lasting fight settles at about one write in this time.
+    const FORGET_ONE_AFTER: Duration = Duration::from_secs(30);
+
+    pub fn next_at(&self) -> Option<Instant> {
+        let excess = self.recent.checked_sub(Self::FREE)?;
+        Some(self.last? + Duration::from_secs(1 << excess.min(5)))
+    }
+
+    fn admit(&mut self, now: Instant) -> bool {
+        if self.next_at().is_some_and(|at| now < at) {
+            return false;
+        }
+        let quiet = self
+            .last
+            .replace(now)
+            .map_or(0, |last| (now - last).as_secs() / Self::FORGET_ONE_AFTER.as_secs());
+        self.recent = self.recent.saturating_sub(u32::try_from(quiet).unwrap_or(u32::MAX)) + 1;
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fight_slows_to_two_writes_a_minute_and_is_forgotten() {
+        let (mut repairs, start) = (Repairs::default(), Instant::now());
+        assert_eq!((0..100).filter(|_| repairs.admit(start)).count(), 12);
+        let mut admitted = |seconds: std::ops::Range<u64>| {
+            seconds.filter(|s| repairs.admit(start + Duration::from_secs(*s))).count()
+        };
+        admitted(0..60);
+        assert!((18..=20).contains(&admitted(60..660)));
+        assert_eq!((0..100).filter(|_| repairs.admit(start + Duration::from_hours(1))).count(), 12);
+    }
+}
