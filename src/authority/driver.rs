@@ -146,9 +146,12 @@ impl Ca {
     async fn prune(&self) {
         let retention = self.settings().retention;
         let interval = (retention.unsigned_abs() / 10).clamp(TICK, Duration::from_secs(3600));
+        let start = (Instant::now(), Timestamp::now());
         loop {
+            // A clock that jumps ahead must not take live records with it.
+            let now = Timestamp::now().min(start.1 + start.0.elapsed());
             if *self.can_issue().borrow() {
-                match self.0.store.prune(Timestamp::now() - retention).await {
+                match self.0.store.prune(now - retention).await {
                     Ok(0) => {}
                     Ok(entries) => tracing::info!(entries, "pruned what was past its retention"),
                     Err(error) => tracing::warn!(%error, "pruning failed, and will be tried again"),
@@ -187,7 +190,7 @@ fn account_of(step: Step, after: &Authorities) -> (&'static str, AuthorityId, &'
         Step::Confirm { timed_out: false } => ("confirm", newest, "every target holds the bundle"),
         Step::Confirm { timed_out: true } => ("confirm", newest, "the publish timeout has passed"),
         Step::Switch => ("switch", newest, "the wait is over"),
-        Step::Expire(id) => ("retire", id, "it has expired"),
+        Step::Expire(id) => ("retire", id, "it is outside its validity"),
         Step::Retire(id) => ("retire", id, "the overlap has passed and no live leaf needs it"),
     }
 }

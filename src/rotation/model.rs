@@ -142,7 +142,9 @@ impl World {
         self.ours = next;
         let active = self.ours.active();
         if self.now < active.not_after() && self.forgeries.iter().all(|(id, _)| *id != active.id) {
-            self.forgeries.push((active.id, issue(&self.ours, self.now, 1000)));
+            let forged = issue(&self.ours, self.now, 1000);
+            verify(&forged, self.ours.bundle().certificates(), None, self.now).expect("until found out");
+            self.forgeries.push((active.id, forged));
         }
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Authorities, Authority, AuthorityState, Publication, Schedule};
-use crate::pki::AuthorityId;
+use crate::pki::{AuthorityId, BACKDATE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -14,7 +14,7 @@ pub enum Step {
         timed_out: bool,
     },
     Switch,
-    /// Take a root that has expired out of the bundle.
+    /// Take a root that is not valid now out of the bundle.
     Expire(AuthorityId),
     /// Retire a root whose overlap has passed, unless the store shows that a leaf needs it.
     Retire(AuthorityId),
@@ -44,6 +44,10 @@ impl Authorities {
         let mut leavers = self.list.iter().filter(|old| old.state != AuthorityState::Active);
         if let Some(expired) = leavers.find(|old| !old.has_ended() && old.not_after() <= now) {
             return Some(Step::Expire(expired.id));
+        }
+        // Made while the clock had jumped ahead. It would block every rotation until that day.
+        if let Some(early) = self.prepared().filter(|next| next.not_before() > now + BACKDATE) {
+            return Some(Step::Expire(early.id));
         }
         self.succession(schedule, targets, now).or_else(|| {
             let oldest = self.in_state(AuthorityState::Previous).next()?;
