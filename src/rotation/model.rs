@@ -143,7 +143,8 @@ impl World {
         let active = self.ours.active();
         if self.now < active.not_after() && self.forgeries.iter().all(|(id, _)| *id != active.id) {
             let forged = issue(&self.ours, self.now, 1000);
-            verify(&forged, self.ours.bundle().certificates(), None, self.now).expect("until found out");
+            verify(&forged, self.ours.bundle().certificates(), None, self.now)
+                .expect("until found out");
             self.forgeries.push((active.id, forged));
         }
     }
