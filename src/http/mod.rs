@@ -1,1 +1,82 @@
-//! Probes, metrics, and bundle and CRL downloads.
+//! The plain HTTP port: probes, metrics, and downloads of the bundle and the CRLs.
+
+mod listener;
+mod metrics;
+
+use axum::{
+    Router,
+    extract::{Path, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use tokio::{net::TcpListener, sync::watch};
+
+use crate::authority::{Ca, Error};
+
+/// How far the service has come. The port is up before there is a CA, to say what it waits for.
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub ca: Option<Ca>,
+    /// Why gRPC is not being served.
+    pub waiting: Option<String>,
+}
+
+impl Progress {
+    /// The CA, if it has a bundle that may be handed out.
+    fn publisher(&self) -> Result<&Ca, String> {
+        let ca = self.ca.as_ref().ok_or_else(|| self.waiting.clone().unwrap_or_default())?;
+        ca.state().halted.clone().map_or(Ok(ca), Err)
+    }
+
+    fn readiness(&self) -> Result<(), String> {
+        self.publisher()?;
+        self.waiting.clone().map_or(Ok(()), Err)
+    }
+}
+
+/// Serves until dropped.
+pub async fn serve(listener: TcpListener, progress: watch::Receiver<Progress>) {
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .route("/ca.crt", get(bundle))
+        .route("/crl/{authority}", get(crl))
+        .with_state(progress);
+    listener::serve(listener, routes).await;
+}
+
+type Shared = State<watch::Receiver<Progress>>;
+type Refusal = (StatusCode, String);
+
+async fn readiness(State(progress): Shared) -> Result<&'static str, Refusal> {
+    progress.borrow().readiness().map(|()| "ok\n").map_err(unavailable)
+}
+
+async fn metrics(State(progress): Shared) -> Result<Response, StatusCode> {
+    let progress = progress.borrow().clone();
+    let text = metrics::scrape(&progress).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
+}
+
+async fn bundle(State(progress): Shared) -> Result<Response, Refusal> {
+    let state = progress.borrow().publisher().map_err(unavailable)?.state();
+    Ok(([(CONTENT_TYPE, "application/x-pem-file")], state.bundle.pem().to_owned()).into_response())
+}
+
+async fn crl(State(progress): Shared, Path(authority): Path<String>) -> Result<Response, Refusal> {
+    let ca = progress.borrow().publisher().map_err(unavailable)?.clone();
+    let no_such = |_| (StatusCode::NOT_FOUND, "an authority's id is 16 hex digits\n".to_owned());
+    match ca.crl(Some(authority.parse().map_err(no_such)?)).await {
+        Ok(der) => Ok(([(CONTENT_TYPE, "application/pkix-crl")], der.to_vec()).into_response()),
+        Err(error @ (Error::NotFound(_) | Error::Precondition(_))) => {
+            Err((StatusCode::NOT_FOUND, format!("{error}\n")))
+        }
+        Err(error) => Err(unavailable(error.to_string())),
+    }
+}
+
+fn unavailable(reason: String) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, reason + "\n")
+}

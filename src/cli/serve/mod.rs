@@ -1,6 +1,204 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `service-ca serve`: starts the parts in order, and stops them in order.
 
-pub async fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+mod args;
+mod data_dir;
+mod initial;
+mod logging;
+mod opening;
+
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    net::TcpSocket,
+    select,
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    task::JoinSet,
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::{error, info, warn};
+
+pub use self::args::Args;
+use self::{
+    data_dir::DataDir,
+    logging::{Format, Log},
+};
+use crate::{authority::Ca, cluster::Cluster, grpc, http, store::Location};
+
+/// Connections that the kernel holds for us. It lowers this to `net.core.somaxconn`.
+const BACKLOG: u32 = 4096;
+/// A little longer than the gRPC server drains.
+const STOP_TIMEOUT: Duration = Duration::from_secs(12);
+/// Whatever was acknowledged is durable already, so a database that is away is not waited for.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let log = Log::start(args.log_format, args.log_level)?;
+    let outcome = match serve(&args).await {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(error) if args.log_format == Format::Json => {
+            error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        Err(error) => Err(error),
+    };
+    log.flush().await;
+    outcome
+}
+
+async fn serve(args: &Args) -> Result<()> {
+    args.check()?;
+    let location = args.storage.location()?;
+    let stop = stop_on_signal()?;
+    raise_file_limit();
+
+    // Bound now, so that a port in use stops us before a CA is made. It listens once it can answer.
+    let grpc_socket = bind("--listen", args.listen)?;
+    let http_listener = bind("--http-listen", args.http_listen)?.listen(BACKLOG)?;
+    info!(address = %http_listener.local_addr()?, "http listening");
+    let progress = Progress::new();
+    let _http = AbortOnDropHandle::new(tokio::spawn(http::serve(http_listener, progress.watch())));
+
+    let shared = matches!(location, Location::Postgres { .. });
+    let cluster = Cluster::connect(args.cluster_settings(shared)).await?;
+    let opening = opening::open(args, &location, cluster.as_ref(), &progress);
+    let Some((store, ca)) = stop.run_until_cancelled(opening).await.transpose()? else {
+        return Ok(());
+    };
+    progress.0.send_modify(|progress| progress.ca = Some(ca.clone()));
+
+    let outcome = operate(args, ca, cluster, grpc_socket, &progress, &stop).await;
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, store.close()).await;
+    outcome
+}
+
+/// Runs the open CA until a signal comes. A part that ends by itself ends the process, since a CA
+/// that serves but no longer rotates would look healthy for years.
+async fn operate(
+    args: &Args,
+    ca: Ca,
+    cluster: Option<Cluster>,
+    socket: TcpSocket,
+    progress: &Progress,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let data_dir = DataDir::new(&args.storage.data_dir, socket.local_addr()?)?;
+    data_dir.refresh(&ca).await;
+    let identity = grpc::Identity::default();
+    let server = grpc::Server::new(ca.clone(), identity.clone(), stop.clone())?;
+
+    // These go on until the calls have drained.
+    let mut upkeep = JoinSet::new();
+    upkeep.spawn({
+        let (ca, identity, data_dir) = (ca.clone(), identity.clone(), data_dir.clone());
+        async move {
+            select! {
+                () = ca.run() => {}
+                () = identity.keep_renewed(&ca) => {}
+                () = data_dir.follow(&ca) => {}
+            }
+        }
+    });
+    // These wind down by themselves when stopped.
+    let mut parts = JoinSet::new();
+    if let Some(cluster) = cluster {
+        let (ca, stop) = (ca.clone(), stop.clone());
+        parts.spawn(async move { cluster.run(ca, stop).await });
+    }
+    let starting = async {
+        let failed = |error: &_| progress.wait(format!("the endpoint has no certificate: {error}"));
+        identity.issued(failed).await;
+        let listener = socket.listen(BACKLOG).context("--listen")?;
+        let (address, state) = (listener.local_addr()?, ca.state());
+        parts.spawn(server.run(listener));
+        progress.0.send_modify(|progress| progress.waiting = None);
+        let (ca_id, authority) = (&state.authorities.ca_id, state.authorities.active().id);
+        info!(%address, %ca_id, %authority, version = env!("CARGO_PKG_VERSION"), "grpc listening");
+        greet(args.log_format, &data_dir.grpcurl_command());
+        anyhow::Ok(parts.join_next().await)
+    };
+    let ended = select! {
+        biased;
+        () = stop.cancelled() => None,
+        ended = starting => ended?,
+        ended = upkeep.join_next() => ended,
+    };
+    let unasked = !stop.is_cancelled();
+
+    progress.0.send_modify(|progress| progress.waiting = Some("shutting down".into()));
+    stop.cancel();
+    let stopped = async { while parts.join_next().await.is_some() {} };
+    if tokio::time::timeout(STOP_TIMEOUT, stopped).await.is_err() {
+        warn!("some work did not finish in time");
+    }
+    upkeep.shutdown().await;
+    if unasked {
+        ended.transpose()?;
+        bail!("a part of the service has stopped unasked");
+    }
+    Ok(())
+}
+
+/// What the HTTP port tells of the start.
+struct Progress(watch::Sender<http::Progress>);
+
+impl Progress {
+    fn new() -> Self {
+        Self(watch::Sender::new(http::Progress { ca: None, waiting: Some("starting".into()) }))
+    }
+
+    fn watch(&self) -> watch::Receiver<http::Progress> {
+        self.0.subscribe()
+    }
+
+    /// Says why the service is not ready. A reason is logged once.
+    fn wait(&self, reason: String) {
+        if self.0.borrow().waiting.as_ref() != Some(&reason) {
+            warn!("not ready: {reason}");
+            self.0.send_modify(|progress| progress.waiting = Some(reason));
+        }
+    }
+}
+
+fn greet(format: Format, command: &str) {
+    match format {
+        Format::Json => info!(command, "get a first certificate"),
+        Format::Text => drop(write!(io::stdout(), "\nGet a first certificate:\n\n  {command}\n\n")),
+    }
+}
+
+fn bind(flag: &str, address: SocketAddr) -> Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let bound = socket.and_then(|socket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind(address).map(|()| socket)
+    });
+    bound.with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+fn stop_on_signal() -> io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signal, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            info!("shutting down");
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}
+
+/// The usual soft limit of 1,024 is too few for a fleet of agents. If this fails, the gRPC server
+/// keeps within the limit as it stands.
+fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

@@ -1,0 +1,344 @@
+//! The flags of `serve`, and the settings that they make.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::BoolishValueParser;
+use jiff::SignedDuration;
+
+use super::logging;
+use crate::{
+    authority::{self, MIN_LIFETIME},
+    cli::storage::StorageArgs,
+    cluster,
+    pki::{KeyAlgorithm, Name, Names, format_duration, parse_duration},
+    policy::Pattern,
+};
+
+const DEFAULT_NAMESPACE: &str = "service-ca";
+const DEFAULT_LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
+const DEFAULT_SECRET_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
+
+const ROOTS: &str = "Roots";
+const LEAVES: &str = "Certificates";
+const CLUSTER: &str = "Kubernetes";
+const STORAGE: &str = "Storage";
+
+const EXAMPLES: &str = "\
+Durations are written 90d, 2160h, 1h30m, 1y or 10s.
+
+Examples:
+  service-ca serve
+  service-ca serve --listen 0.0.0.0:8443 --server-name ca.example.com
+  service-ca serve --kubeconfig ~/.kube/config --namespace pki
+  service-ca serve --initial-cert corp-ca.crt --initial-key corp-ca.key
+  service-ca serve --store postgres://ca@db/ca --seal-key-file seal.key";
+
+/// Run the certificate authority
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Where to serve gRPC, always over TLS
+    #[arg(long, env = "SERVICE_CA_LISTEN", value_name = "HOST:PORT")]
+    #[arg(default_value = "127.0.0.1:8443", value_parser = address)]
+    pub listen: SocketAddr,
+
+    /// Where to serve /healthz, /readyz, /metrics, /ca.crt and /crl/AUTHORITY_ID
+    #[arg(long, env = "SERVICE_CA_HTTP_LISTEN", value_name = "HOST:PORT")]
+    #[arg(default_value = "127.0.0.1:8080", value_parser = address)]
+    pub http_listen: SocketAddr,
+
+    /// Another name or address under which clients reach the gRPC endpoint
+    #[arg(long, env = "SERVICE_CA_SERVER_NAME", value_name = "NAME,...", value_delimiter = ',')]
+    pub server_name: Vec<Name>,
+
+    /// How to write the log, which goes to standard error
+    #[arg(long, env = "SERVICE_CA_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
+
+    /// How much to log
+    #[arg(long, env = "SERVICE_CA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: logging::Level,
+
+    /// The life of a new root. Rotation starts by itself when a tenth is left
+    #[arg(long, env = "SERVICE_CA_CA_LIFETIME", value_name = "DURATION", help_heading = ROOTS)]
+    #[arg(default_value = "10y", value_parser = lifetime)]
+    pub ca_lifetime: SignedDuration,
+
+    /// The key of a new root: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096
+    #[arg(long, env = "SERVICE_CA_CA_KEY_ALGORITHM", value_name = "ALGORITHM")]
+    #[arg(default_value = "ecdsa-p256", help_heading = ROOTS)]
+    pub ca_key_algorithm: KeyAlgorithm,
+
+    /// The wait between every target holding a new root and its first signature
+    #[arg(long, env = "SERVICE_CA_PROPAGATION_DELAY", value_name = "DURATION")]
+    #[arg(default_value = "10m", value_parser = parse_duration, help_heading = ROOTS)]
+    pub propagation_delay: SignedDuration,
+
+    /// How long a target that cannot be written may hold a rotation back
+    #[arg(long, env = "SERVICE_CA_PUBLISH_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "24h", value_parser = parse_duration, help_heading = ROOTS)]
+    pub publish_timeout: SignedDuration,
+
+    /// The least time that a replaced root stays trusted, within its own validity
+    #[arg(long, env = "SERVICE_CA_CA_OVERLAP", value_name = "DURATION", help_heading = ROOTS)]
+    #[arg(default_value = "1y", value_parser = parse_duration)]
+    pub ca_overlap: SignedDuration,
+
+    /// Start an empty store from this CA: a certificate with its chain, or a mounted TLS Secret
+    #[arg(long, env = "SERVICE_CA_INITIAL_CERT", value_name = "PATH", help_heading = ROOTS)]
+    pub initial_cert: Option<PathBuf>,
+
+    /// The key of --initial-cert, unless that holds it
+    #[arg(long, env = "SERVICE_CA_INITIAL_KEY", value_name = "FILE", help_heading = ROOTS)]
+    #[arg(requires = "initial_cert")]
+    pub initial_key: Option<PathBuf>,
+
+    /// The life of a certificate whose request names none [default: 90d, or --max-lifetime if less]
+    #[arg(long, env = "SERVICE_CA_DEFAULT_LIFETIME", value_name = "DURATION")]
+    #[arg(value_parser = lifetime, help_heading = LEAVES)]
+    pub default_lifetime: Option<SignedDuration>,
+
+    /// The longest life that can be asked for
+    #[arg(long, env = "SERVICE_CA_MAX_LIFETIME", value_name = "DURATION", help_heading = LEAVES)]
+    #[arg(default_value = "1y", value_parser = lifetime)]
+    pub max_lifetime: SignedDuration,
+
+    /// Publish into this cluster. A pod uses its own; KUBECONFIG and ~/.kube/config are never read
+    #[arg(long, env = "SERVICE_CA_KUBECONFIG", value_name = "FILE", help_heading = CLUSTER)]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// Where its own objects live [default: the pod's, else service-ca]
+    #[arg(long, env = "SERVICE_CA_NAMESPACE", value_parser = namespace, help_heading = CLUSTER)]
+    pub namespace: Option<String>,
+
+    /// Serve only these namespaces and its own [default: all]
+    #[arg(long, env = "SERVICE_CA_WATCH_NAMESPACES", value_name = "NAMESPACE,...")]
+    #[arg(value_delimiter = ',', value_parser = namespace, help_heading = CLUSTER)]
+    pub watch_namespaces: Vec<String>,
+
+    /// What follows NAME.NAMESPACE.svc in a Service's full name
+    #[arg(long, env = "SERVICE_CA_CLUSTER_DOMAIN", value_name = "DOMAIN", help_heading = CLUSTER)]
+    #[arg(default_value = "cluster.local", value_parser = domain)]
+    pub cluster_domain: String,
+
+    /// The life of the certificates in Services' Secrets [default: 1y, or --max-lifetime if less]
+    #[arg(long, env = "SERVICE_CA_SECRET_LIFETIME", value_name = "DURATION")]
+    #[arg(value_parser = lifetime, help_heading = CLUSTER)]
+    pub secret_lifetime: Option<SignedDuration>,
+
+    /// What a Service's extra-names must match, such as *.example.com or 10.0.0.0/8
+    #[arg(long, env = "SERVICE_CA_ALLOWED_EXTRA_NAMES", value_name = "PATTERN,...")]
+    #[arg(value_delimiter = ',', help_heading = CLUSTER)]
+    pub allowed_extra_names: Vec<Pattern>,
+
+    /// A file or folder of webhook configurations to keep in being
+    #[arg(long, env = "SERVICE_CA_MANAGE_WEBHOOKS", value_name = "PATH", help_heading = CLUSTER)]
+    pub manage_webhooks: Option<PathBuf>,
+
+    /// Create no namespace, CRD, seal Secret or managed webhook
+    #[arg(long, env = "SERVICE_CA_DISABLE_INSTALLER", help_heading = CLUSTER)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub disable_installer: bool,
+
+    /// Take over from the CA whose published bundle has this hash, keeping its roots as trust-only
+    #[arg(long, env = "SERVICE_CA_REPLACE_CLUSTER_CA", value_name = "HASH")]
+    #[arg(help_heading = CLUSTER)]
+    pub replace_cluster_ca: Option<String>,
+
+    #[command(flatten, next_help_heading = STORAGE)]
+    pub storage: StorageArgs,
+
+    /// How long records are kept after they expire, and audit events after they happen
+    #[arg(long, env = "SERVICE_CA_RETENTION", value_name = "DURATION", help_heading = STORAGE)]
+    #[arg(default_value = "400d", value_parser = parse_duration)]
+    pub retention: SignedDuration,
+
+    /// If the store is damaged, set it aside and go on from the sealed copy of the authorities
+    #[arg(long, env = "SERVICE_CA_RECOVER_AUTHORITIES", help_heading = STORAGE)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub recover_authorities: bool,
+
+    /// Write again to a store that `backup --final` has stopped
+    #[arg(long, env = "SERVICE_CA_RESUME_WRITES", help_heading = STORAGE)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub resume_writes: bool,
+}
+
+impl Args {
+    /// Refuses flags that contradict each other. Reads no file.
+    pub fn check(&self) -> Result<()> {
+        for (flag, lifetime) in [
+            ("--default-lifetime", self.default_lifetime),
+            ("--secret-lifetime", self.secret_lifetime),
+        ] {
+            if let Some(lifetime) = lifetime.filter(|lifetime| *lifetime > self.max_lifetime) {
+                let (asked, most) = (format_duration(lifetime), format_duration(self.max_lifetime));
+                bail!("{flag} {asked} is longer than --max-lifetime {most}");
+            }
+        }
+        ensure!(
+            self.listen != self.http_listen || self.listen.port() == 0,
+            "--listen and --http-listen are both {}",
+            self.listen
+        );
+        self.endpoint_names(None).map(drop)
+    }
+
+    /// `cluster` is absent when the service runs without one.
+    pub fn ca_settings(&self, cluster: Option<&cluster::Cluster>) -> Result<authority::Settings> {
+        Ok(authority::Settings {
+            ca_lifetime: self.ca_lifetime,
+            ca_key_algorithm: self.ca_key_algorithm,
+            default_lifetime: self
+                .default_lifetime
+                .unwrap_or(DEFAULT_LIFETIME.min(self.max_lifetime)),
+            max_lifetime: self.max_lifetime,
+            propagation_delay: self.propagation_delay,
+            publish_timeout: self.publish_timeout,
+            ca_overlap: self.ca_overlap,
+            retention: self.retention,
+            endpoint_names: self.endpoint_names(cluster.map(|cluster| cluster.namespace()))?,
+            clustered: cluster.is_some(),
+            replace_cluster_ca: self.replace_cluster_ca.clone(),
+            resume_writes: self.resume_writes,
+        })
+    }
+
+    /// `elect` is for a store that several replicas share.
+    pub fn cluster_settings(&self, elect: bool) -> cluster::Settings {
+        let usual_lifetime = DEFAULT_SECRET_LIFETIME.min(self.max_lifetime);
+        cluster::Settings {
+            kubeconfig: self.kubeconfig.clone(),
+            namespace: self.namespace.clone(),
+            watch_namespaces: self.watch_namespaces.clone(),
+            cluster_domain: self.cluster_domain.clone(),
+            secret_lifetime: self.secret_lifetime.unwrap_or(usual_lifetime),
+            allowed_extra_names: self.allowed_extra_names.clone(),
+            manage_webhooks: self.manage_webhooks.clone(),
+            installer: !self.disable_installer,
+            elect,
+        }
+    }
+
+    fn endpoint_names(&self, namespace: Option<&str>) -> Result<Names> {
+        let namespace = namespace.or(self.namespace.as_deref()).unwrap_or(DEFAULT_NAMESPACE);
+        let service = format!("service-ca.{namespace}");
+        let mut names = Vec::new();
+        for name in [
+            "localhost",
+            "service-ca",
+            &service,
+            &format!("{service}.svc"),
+            &format!("{service}.svc.{}", self.cluster_domain),
+        ] {
+            names.push(name.parse().context("--cluster-domain")?);
+        }
+        let addresses = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), self.listen.ip()];
+        names.extend(addresses.into_iter().filter(|ip| !ip.is_unspecified()).map(Name::Ip));
+        names.extend(self.server_name.iter().cloned());
+        Names::new(names).context("--server-name")
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    let address = text.trim().to_socket_addrs().ok().and_then(|mut found| found.next());
+    address.context("expected an address and a port, such as 127.0.0.1:8443 or [::]:8443")
+}
+
+fn lifetime(text: &str) -> Result<SignedDuration> {
+    let lifetime = parse_duration(text)?;
+    ensure!(lifetime >= MIN_LIFETIME, "the shortest lifetime is {}", format_duration(MIN_LIFETIME));
+    Ok(lifetime)
+}
+
+fn namespace(text: &str) -> Result<String> {
+    let text = text.trim();
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    ensure!(
+        (1..=63).contains(&text.len())
+            && text.chars().all(allowed)
+            && text.trim_matches('-') == text,
+        "a namespace is up to 63 lower-case letters, digits and inner dashes"
+    );
+    Ok(text.to_owned())
+}
+
+fn domain(text: &str) -> Result<String> {
+    let name: Name = text.parse()?;
+    match name {
+        Name::Dns(domain) if !name.is_wildcard() => Ok(domain),
+        _ => bail!("expected a domain such as cluster.local"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Serve {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    fn parse(flags: &str) -> Result<Args> {
+        let Serve { args } = Serve::try_parse_from(format!("serve {flags}").split_whitespace())?;
+        args.check().map(|()| args)
+    }
+
+    #[test]
+    fn every_flag_has_its_variable_and_is_in_the_manual() {
+        let manual = include_str!("../../../docs/configuration.md");
+        for flag in Serve::command().get_arguments() {
+            let name = flag.get_long().unwrap();
+            let variable = format!("SERVICE_CA_{}", name.to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env().and_then(|env| env.to_str()), Some(&*variable));
+            assert!(manual.contains(&format!("`--{name}`")), "--{name}");
+        }
+    }
+
+    #[test]
+    fn defaults_give_way_to_a_lower_maximum() {
+        let args = parse("--max-lifetime 1h").unwrap();
+        assert_eq!(args.ca_settings(None).unwrap().default_lifetime.as_hours(), 1);
+        assert_eq!(args.cluster_settings(false).secret_lifetime.as_hours(), 1);
+    }
+
+    #[test]
+    fn wrong_flags_are_refused_by_name() {
+        for (flags, cause) in [
+            ("--max-lifetime 1h --default-lifetime 2h", "--default-lifetime 2h is longer"),
+            ("--secret-lifetime 2y", "--secret-lifetime 2y is longer than --max-lifetime 1y"),
+            ("--max-lifetime 4s", "the shortest lifetime is 5s"),
+            ("--ca-lifetime 3650", "--ca-lifetime"),
+            ("--listen 8443", "such as 127.0.0.1:8443"),
+            ("--listen 127.0.0.1:8080", "are both 127.0.0.1:8080"),
+            ("--watch-namespaces shop,Web", "lower-case"),
+            ("--cluster-domain *.local", "such as cluster.local"),
+            ("--server-name ca.example.com:8443", "--server-name"),
+            ("--initial-key ca.key", "--initial-cert"),
+        ] {
+            let error = format!("{:#}", parse(flags).err().unwrap());
+            assert!(error.contains(cause), "{flags}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_endpoint_is_named_for_every_way_to_it() {
+        let args =
+            parse("--namespace pki --listen 10.1.2.3:1 --server-name CA.example.com.").unwrap();
+        let names: Vec<_> =
+            args.endpoint_names(None).unwrap().iter().map(Name::to_string).collect();
+        assert_eq!(
+            names.join(" "),
+            "localhost service-ca service-ca.pki service-ca.pki.svc \
+             service-ca.pki.svc.cluster.local 127.0.0.1 ::1 10.1.2.3 ca.example.com"
+        );
+    }
+}

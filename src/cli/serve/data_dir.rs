@@ -1,0 +1,87 @@
+//! The files that let commands beside the service reach it.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use tracing::warn;
+
+use crate::{authority::Ca, cli::storage::write_atomically};
+
+const RETRY: Duration = Duration::from_secs(5);
+
+/// The data directory, and the endpoint as it is dialled from this machine.
+#[derive(Clone)]
+pub struct DataDir {
+    path: PathBuf,
+    address: String,
+}
+
+impl DataDir {
+    pub fn new(path: &Path, bound: SocketAddr) -> Result<Self> {
+        let address = match bound {
+            _ if !bound.ip().is_unspecified() => bound.to_string(),
+            SocketAddr::V4(_) => format!("{}:{}", Ipv4Addr::LOCALHOST, bound.port()),
+            // ::1 is missing where IPv6 is switched off, though [::] can still be bound.
+            SocketAddr::V6(_) => format!("localhost:{}", bound.port()),
+        };
+        Ok(Self { path: path::absolute(path)?, address })
+    }
+
+    /// Brings the files up to date, and says whether it could. A full disk must not stop the service.
+    pub async fn refresh(&self, ca: &Ca) -> bool {
+        let (this, ca) = (self.clone(), ca.clone());
+        let written = tokio::task::spawn_blocking(move || {
+            this.write("ca.crt", ca.state().bundle.pem(), 0o644)?;
+            this.write("address", &this.address, 0o644)?;
+            ca.admin_secret().map_or(Ok(()), |secret| this.write("admin.token", &secret, 0o600))
+        });
+        let written = written.await.unwrap_or_else(|error| Err(error.into()));
+        written.inspect_err(|error| warn!("{error:#}")).is_ok()
+    }
+
+    /// Keeps the files up to date, for ever.
+    pub async fn follow(&self, ca: &Ca) {
+        let mut changes = ca.watch();
+        loop {
+            if !self.refresh(ca).await {
+                tokio::time::sleep(RETRY).await;
+            } else if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// A command for a first certificate. It reads the token from its file, so it shows no secret.
+    pub fn grpcurl_command(&self) -> String {
+        let file = |name| shell_word(&self.path.join(name).to_string_lossy());
+        format!(
+            "grpcurl -cacert {} -H \"authorization: Bearer $(cat {})\" \
+             -d '{{\"dns_names\": [\"web.shop.svc\"]}}' \
+             {} serviceca.v1.CertificateService/IssueCertificate",
+            file("ca.crt"),
+            file("admin.token"),
+            shell_word(&self.address),
+        )
+    }
+
+    fn write(&self, name: &str, text: &str, mode: u32) -> Result<()> {
+        let (path, text) = (self.path.join(name), format!("{}\n", text.trim_end()));
+        if fs::read(&path).is_ok_and(|held| held == text.as_bytes()) {
+            return Ok(());
+        }
+        write_atomically(&path, text.as_bytes(), mode)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -1,0 +1,217 @@
+//! What every call passes: its credential is checked, and it takes one of a bounded set of places.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
+use hyper::body::{Body as HttpBody, Frame, Incoming};
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tonic::{Status, body::Body};
+
+use super::{
+    connections::Call,
+    pool::{Place, Pool},
+    services::Services,
+};
+use crate::authority::{Ca, Error};
+
+pub const MAX_STREAMS: u16 = 8192;
+const MAX_CALLS: usize = 2048;
+/// Ends a call whose request never arrives. A stream must only begin within it.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// How a method is admitted. Each lane has its own places, so that a flood in one starves no other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Lane {
+    Health,
+    PublicCall,
+    PublicStream,
+    Call,
+    Stream,
+}
+
+impl Lane {
+    /// Whatever is not listed as public needs a credential, methods yet to be added included.
+    fn of(path: &str) -> Self {
+        match path {
+            "/grpc.health.v1.Health/Check" => Self::Health,
+            "/serviceca.v1.TrustService/GetBundle" | "/serviceca.v1.TrustService/GetCrl" => {
+                Self::PublicCall
+            }
+            "/serviceca.v1.TrustService/WatchBundle"
+            | "/grpc.health.v1.Health/Watch"
+            | "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+            | "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo" => {
+                Self::PublicStream
+            }
+            "/serviceca.v1.CertificateService/WatchCertificate"
+            | "/serviceca.v1.AdminService/CreateBackup" => Self::Stream,
+            _ => Self::Call,
+        }
+    }
+
+    fn is_public(self) -> bool {
+        matches!(self, Self::Health | Self::PublicCall | Self::PublicStream)
+    }
+
+    fn is_stream(self) -> bool {
+        matches!(self, Self::PublicStream | Self::Stream)
+    }
+}
+
+/// Stands between the connections and the services.
+pub struct Gate {
+    ca: Ca,
+    services: Services,
+    health: Pool,
+    public_calls: Pool,
+    public_streams: Pool,
+    calls: Pool,
+    streams: Pool,
+    stop: CancellationToken,
+}
+
+impl Gate {
+    pub fn new(ca: Ca, services: Services, stop: CancellationToken) -> Self {
+        Self {
+            ca,
+            services,
+            health: Pool::new(MAX_CALLS),
+            public_calls: Pool::new(MAX_CALLS),
+            public_streams: Pool::new(MAX_STREAMS.into()),
+            calls: Pool::new(MAX_CALLS),
+            streams: Pool::new(MAX_STREAMS.into()),
+            stop,
+        }
+    }
+
+    pub async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        call: Call,
+    ) -> Response<Reply> {
+        let lane = Lane::of(request.uri().path());
+        let outcome = timeout(CALL_TIMEOUT, self.pass(request, lane, &call)).await;
+        let (response, place) = match outcome {
+            Ok(Ok((response, place))) => (response, Some(place)),
+            Ok(Err(error)) => (Status::from(error).into_http(), None),
+            Err(_) => (Status::deadline_exceeded("the call took too long").into_http(), None),
+        };
+        let stop = lane.is_stream().then(|| Box::pin(self.stop.child_token().cancelled_owned()));
+        response.map(|body| Reply { body, stop, _place: place, _call: call })
+    }
+
+    /// Refuses before the request's message is read, so that a refusal costs little.
+    async fn pass(
+        &self,
+        mut request: Request<Incoming>,
+        lane: Lane,
+        call: &Call,
+    ) -> Result<(Response<Body>, Place), Error> {
+        let pool = match lane {
+            Lane::Health => &self.health,
+            Lane::PublicCall => &self.public_calls,
+            Lane::PublicStream => &self.public_streams,
+            Lane::Call => &self.calls,
+            Lane::Stream => &self.streams,
+        };
+        let place = if lane.is_public() {
+            pool.take(call.peer().ip())
+        } else {
+            let session =
+                self.ca.authenticate(bearer(request.headers()), Some(call.peer())).await?;
+            call.mark_authenticated();
+            let place = pool.take(&session.caller.name);
+            request.extensions_mut().insert(session);
+            place
+        };
+        let Some(place) = place else {
+            let what = if lane.is_stream() { "open streams" } else { "calls under way" };
+            let error = Error::Overloaded(format!("too many {what}; try again later"));
+            self.ca.counters().refused(&error);
+            return Err(error);
+        };
+        Ok((self.services.call(request).await, place))
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// A response's body, which keeps the call's place until it has been sent.
+pub struct Reply {
+    body: Body,
+    /// Ends a stream at shutdown with a status that tells the client to come back.
+    stop: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    _place: Option<Place>,
+    _call: Call,
+}
+
+impl HttpBody for Reply {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if self.stop.take_if(|stop| stop.poll_unpin(context).is_ready()).is_some() {
+            self.body = Body::empty();
+            let mut trailers = HeaderMap::new();
+            Status::unavailable("the server is shutting down").add_header(&mut trailers)?;
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+        }
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use prost_types::FileDescriptorSet;
+
+    use super::*;
+
+    #[test]
+    fn only_the_trust_service_is_public_and_every_stream_is_known_as_one() {
+        let files = FileDescriptorSet::decode(crate::proto::DESCRIPTORS).unwrap().file;
+        let services: Vec<_> = files.iter().flat_map(|file| &file.service).collect();
+        assert!(services.len() >= 4);
+        for service in services {
+            for method in &service.method {
+                let path = format!("/serviceca.v1.{}/{}", service.name(), method.name());
+                let lane = Lane::of(&path);
+                assert_eq!(lane.is_public(), service.name() == "TrustService", "{path}");
+                assert_eq!(lane.is_stream(), method.server_streaming(), "{path}");
+            }
+        }
+        assert_eq!(Lane::of("/serviceca.v1.TrustService/AddedLater"), Lane::Call);
+    }
+
+    #[test]
+    fn the_scheme_is_bearer_in_any_case() {
+        for (value, token) in [
+            ("Bearer sca_1", Some("sca_1")),
+            ("bearer  sca_1 ", Some("sca_1")),
+            ("Basic sca_1", None),
+            ("Bearer ", None),
+            ("sca_1", None),
+        ] {
+            let headers = HeaderMap::from_iter([(AUTHORIZATION, value.parse().unwrap())]);
+            assert_eq!(bearer(&headers), token, "{value}");
+        }
+    }
+}

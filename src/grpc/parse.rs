@@ -1,0 +1,184 @@
+//! Wire types in. Each error names the request's field.
+
+use std::{fmt::Display, str::FromStr};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::status::shorten;
+use crate::{
+    authority::{Error, KeySource, NewToken, Order},
+    pki::{self, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial, SerialError},
+    policy::Role,
+    proto,
+    store::{AuditQuery, CertificateQuery},
+};
+
+pub fn order(request: &proto::IssueCertificateRequest) -> Result<Order, Error> {
+    let count = request.dns_names.len() + request.ip_addresses.len();
+    if count > Names::MAX {
+        let field = if request.dns_names.is_empty() { "ip_addresses" } else { "dns_names" };
+        return Err(invalid(field, format!("{count} names are given; the most is {}", Names::MAX)));
+    }
+    let dns_names = request.dns_names.iter().map(|name| required("dns_names", name));
+    let addresses = request.ip_addresses.iter().map(|text| match required("ip_addresses", text)? {
+        Name::Dns(name) => Err(invalid("ip_addresses", format!("{name} is not an IP address"))),
+        address => Ok(address),
+    });
+    let names = dns_names.chain(addresses).collect::<Result<_, _>>()?;
+    let lifetime = lifetime(&request.lifetime)?;
+    let algorithm = optional::<KeyAlgorithm>("key_algorithm", &request.key_algorithm)?;
+    let key = match (csr(&request.csr_pem)?, algorithm) {
+        (None, algorithm) => KeySource::Generate(algorithm.unwrap_or_default()),
+        (Some(csr), Some(algorithm)) if csr.public_key().algorithm() != Some(algorithm) => {
+            let cause = format!("the CSR's key is not {algorithm}; leave this out with a CSR");
+            return Err(invalid("key_algorithm", cause));
+        }
+        (Some(csr), _) => KeySource::Csr(csr),
+    };
+    Ok(Order { names, key, lifetime, client_auth: request.client_auth, reason: String::new() })
+}
+
+/// The order, and the certificate that the caller already holds.
+pub fn standing_order(
+    request: proto::WatchCertificateRequest,
+) -> Result<(Order, Option<Serial>), Error> {
+    let proto::WatchCertificateRequest {
+        dns_names,
+        ip_addresses,
+        csr_pem,
+        lifetime,
+        key_algorithm,
+        client_auth,
+        current_serial,
+    } = request;
+    let current = match text(current_serial).map(|serial| serial.parse()) {
+        None | Some(Err(SerialError::Foreign)) => None,
+        Some(Err(error)) => return Err(invalid("current_serial", error)),
+        Some(Ok(serial)) => Some(serial),
+    };
+    let request = proto::IssueCertificateRequest {
+        dns_names,
+        ip_addresses,
+        csr_pem,
+        lifetime,
+        key_algorithm,
+        client_auth,
+    };
+    Ok((order(&request)?, current))
+}
+
+pub fn csr(pem: &str) -> Result<Option<Csr>, Error> {
+    (!pem.is_empty())
+        .then(|| Csr::parse(pem).map_err(|error| invalid("csr_pem", error)))
+        .transpose()
+}
+
+pub fn serial(text: &str) -> Result<Serial, Error> {
+    text.parse().map_err(|error| match error {
+        SerialError::Foreign => Error::NotFound(error.to_string()),
+        _ => invalid("serial", error),
+    })
+}
+
+pub fn revocation_reason(number: i32) -> Result<RevocationReason, Error> {
+    use proto::RevocationReason as Wire;
+    Ok(match Wire::try_from(number).map_err(|error| invalid("reason", error))? {
+        Wire::Unspecified => RevocationReason::Unspecified,
+        Wire::KeyCompromise => RevocationReason::KeyCompromise,
+        Wire::AffiliationChanged => RevocationReason::AffiliationChanged,
+        Wire::Superseded => RevocationReason::Superseded,
+        Wire::CessationOfOperation => RevocationReason::CessationOfOperation,
+        Wire::PrivilegeWithdrawn => RevocationReason::PrivilegeWithdrawn,
+    })
+}
+
+pub fn new_token(request: proto::CreateTokenRequest) -> Result<NewToken, Error> {
+    let role = match proto::Role::try_from(request.role).map_err(|error| invalid("role", error))? {
+        proto::Role::Unspecified | proto::Role::Requester => Role::Requester,
+        proto::Role::Auditor => Role::Auditor,
+        proto::Role::Admin => Role::Admin,
+    };
+    Ok(NewToken {
+        name: request.name,
+        role,
+        allowed: each("allowed_names", &request.allowed_names)?,
+        allow_client_auth: request.allow_client_auth,
+        lifetime: lifetime(&request.lifetime)?,
+    })
+}
+
+pub fn certificate_query(
+    request: proto::ListCertificatesRequest,
+) -> Result<CertificateQuery, Error> {
+    Ok(CertificateQuery {
+        name: optional("name", &request.name)?,
+        requester: text(request.requester),
+        authority: optional("authority_id", &request.authority_id)?,
+        expires_before: instant("expires_before", request.expires_before)?,
+        expires_after: instant("expires_after", request.expires_after)?,
+        revoked: request.revoked,
+        valid_at: instant("valid_at", request.valid_at)?,
+        limit: page_size(request.page_size)?,
+        page_token: text(request.page_token),
+    })
+}
+
+pub fn audit_query(request: proto::ListAuditEventsRequest) -> Result<AuditQuery, Error> {
+    Ok(AuditQuery {
+        name: optional("name", &request.name)?,
+        actor: text(request.actor),
+        action: text(request.action),
+        refused: request.refused,
+        since: instant("since", request.since)?,
+        until: instant("until", request.until)?,
+        limit: page_size(request.page_size)?,
+        page_token: text(request.page_token),
+    })
+}
+
+pub fn required<T: FromStr<Err: Display>>(field: &'static str, text: &str) -> Result<T, Error> {
+    text.trim().parse().map_err(|error| invalid(field, error))
+}
+
+pub fn optional<T: FromStr<Err: Display>>(
+    field: &'static str,
+    text: &str,
+) -> Result<Option<T>, Error> {
+    (!text.is_empty()).then(|| required(field, text)).transpose()
+}
+
+pub fn each<T: FromStr<Err: Display>>(
+    field: &'static str,
+    texts: &[String],
+) -> Result<Vec<T>, Error> {
+    texts.iter().map(|text| required(field, text)).collect()
+}
+
+fn text(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
+}
+
+fn lifetime(text: &str) -> Result<Option<SignedDuration>, Error> {
+    let parse = || pki::parse_duration(text).map_err(|error| invalid("lifetime", error));
+    (!text.is_empty()).then(parse).transpose()
+}
+
+fn page_size(size: i32) -> Result<usize, Error> {
+    size.try_into().map_err(|_| invalid("page_size", "it cannot be negative"))
+}
+
+fn instant(
+    field: &'static str,
+    instant: Option<prost_types::Timestamp>,
+) -> Result<Option<Timestamp>, Error> {
+    let convert = |prost_types::Timestamp { seconds, nanos }| {
+        // The last day of 9999, a common stand-in for "never", is just past jiff's range.
+        let seconds = seconds.min(Timestamp::MAX.as_second());
+        Timestamp::new(seconds, nanos).map_err(|error| invalid(field, error))
+    };
+    instant.map(convert).transpose()
+}
+
+fn invalid(field: &'static str, cause: impl Display) -> Error {
+    Error::Invalid { field, cause: shorten(&cause.to_string()) }
+}

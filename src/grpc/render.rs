@@ -1,0 +1,203 @@
+//! Wire types out.
+
+use jiff::Timestamp;
+
+use crate::{
+    authority::{Described, Issued, Rotation, Sample, Status},
+    pki::{self, AuthorityId, Name, RevocationReason},
+    policy::{Role, Token},
+    proto,
+    rotation::{Authorities, Authority, AuthorityState, Phase, Publication},
+    store::{AuditEvent, Revocation},
+};
+
+pub fn issued(issued: Issued) -> proto::IssueCertificateResponse {
+    proto::IssueCertificateResponse {
+        certificate: Some(certificate(issued.certificate)),
+        private_key_pem: issued.key.map(|key| key.to_pem().as_str().into()).unwrap_or_default(),
+        bundle_pem: issued.state.bundle.pem().to_owned(),
+        warnings: issued.warnings,
+    }
+}
+
+pub fn certificate(Described { record, chain, renew_at }: Described) -> proto::Certificate {
+    let leaf = &record.certificate;
+    let (mut dns_names, mut ip_addresses) = (Vec::new(), Vec::new());
+    for name in leaf.names() {
+        match name {
+            Name::Dns(name) => dns_names.push(name.clone()),
+            Name::Ip(address) => ip_addresses.push(address.to_string()),
+        }
+    }
+    proto::Certificate {
+        serial: record.serial.to_string(),
+        chain_pem: pki::chain_pem(&chain),
+        dns_names,
+        ip_addresses,
+        not_before: instant(leaf.not_before()),
+        not_after: instant(leaf.not_after()),
+        renew_at: instant(renew_at),
+        authority_id: record.authority.to_string(),
+        requester: record.requester,
+        revocation: record.revocation.map(revocation),
+        client_auth: leaf.client_auth(),
+        issued_at: instant(record.issued_at),
+    }
+}
+
+pub fn sample(sample: Sample) -> Vec<proto::Certificate> {
+    sample.certificates.into_iter().map(certificate).collect()
+}
+
+pub fn authorities(authorities: &Authorities) -> Vec<proto::Authority> {
+    authorities.list.iter().map(authority).collect()
+}
+
+pub fn authority(authority: &Authority) -> proto::Authority {
+    let state = match authority.state {
+        AuthorityState::Prepared => proto::AuthorityState::Prepared,
+        AuthorityState::Active => proto::AuthorityState::Active,
+        AuthorityState::Previous => proto::AuthorityState::Previous,
+        AuthorityState::TrustOnly => proto::AuthorityState::TrustOnly,
+        AuthorityState::Retired => proto::AuthorityState::Retired,
+        AuthorityState::Compromised => proto::AuthorityState::Compromised,
+    };
+    let active = state == proto::AuthorityState::Active;
+    proto::Authority {
+        id: authority.id.to_string(),
+        state: state.into(),
+        certificate_pem: authority.certificate.to_pem(),
+        subject: authority.certificate.subject(),
+        not_before: instant(authority.not_before()),
+        not_after: instant(authority.not_after()),
+        has_unknown_leaves: authority.unknown_leaves,
+        intermediate: authority.is_intermediate(),
+        since: instant(authority.since),
+        rotate_at: active.then(|| authority.rotate_at()).and_then(instant),
+        cross_signed_by: id(authority.cross.as_ref().map(|cross| cross.signer)),
+    }
+}
+
+pub fn rotation(rotation: Rotation) -> proto::Rotation {
+    let phase = match rotation.phase {
+        Phase::Planned => proto::RotationPhase::Planned,
+        Phase::Confirming => proto::RotationPhase::Confirming,
+        Phase::Propagating => proto::RotationPhase::Propagating,
+        Phase::Reissuing => proto::RotationPhase::Reissuing,
+        Phase::Complete => proto::RotationPhase::Complete,
+        Phase::Aborted => proto::RotationPhase::Aborted,
+    };
+    proto::Rotation {
+        authority_id: id(rotation.authority),
+        previous_authority_id: id(rotation.previous),
+        phase: phase.into(),
+        cross_signed: rotation.cross_signed,
+        plan: rotation.plan,
+        warnings: rotation.warnings,
+        targets: rotation.targets,
+        confirmed_targets: rotation.confirmed_targets,
+        waiting_for: rotation.waiting_for,
+        switch_at: rotation.switch_at.and_then(instant),
+        dropped_authority_ids: texts(&rotation.dropped),
+        unreachable_count: rotation.unreachable.count,
+        unreachable_certificates: sample(rotation.unreachable),
+    }
+}
+
+pub fn token(token: Token) -> proto::Token {
+    let role = match token.role {
+        Role::Requester => proto::Role::Requester,
+        Role::Auditor => proto::Role::Auditor,
+        Role::Admin => proto::Role::Admin,
+    };
+    proto::Token {
+        name: token.name,
+        role: role.into(),
+        allowed_names: texts(&token.allowed),
+        allow_client_auth: token.allow_client_auth,
+        created_at: instant(token.created_at),
+        expires_at: token.expires_at.and_then(instant),
+    }
+}
+
+pub fn audit_event(event: AuditEvent) -> proto::AuditEvent {
+    proto::AuditEvent {
+        time: instant(event.time),
+        actor: event.actor,
+        action: event.action,
+        refused: event.refused,
+        subject: event.subject,
+        names: texts(&event.names),
+        reason: event.reason,
+        peer: event.peer,
+    }
+}
+
+pub fn status(status: Status) -> proto::GetStatusResponse {
+    proto::GetStatusResponse {
+        problems: status.problems,
+        ca_id: status.state.authorities.ca_id.clone(),
+        generation: status.state.authorities.generation,
+        authorities: authorities(&status.state.authorities),
+        rotation: status.rotation.map(rotation),
+        publication: status.publication.map(publication),
+        expiring_certificates: sample(status.expiring),
+        old_root_certificates: sample(status.old_root),
+        store: status.store.to_owned(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        time: instant(status.time),
+    }
+}
+
+fn publication(publication: Publication) -> proto::Publication {
+    let kinds = publication.kinds.into_iter().map(|kind| proto::TargetKind {
+        kind: kind.kind,
+        targets: kind.targets,
+        current: kind.current,
+        problem: kind.problem.unwrap_or_default(),
+    });
+    let lagging = publication.lagging.into_iter().map(|target| proto::LaggingTarget {
+        kind: target.kind,
+        name: target.name,
+        reason: target.reason.unwrap_or_default(),
+        since: instant(target.since),
+    });
+    proto::Publication {
+        generation: publication.generation,
+        kinds: kinds.collect(),
+        lagging: lagging.collect(),
+        publisher: publication.publisher,
+    }
+}
+
+fn revocation(revocation: Revocation) -> proto::Revocation {
+    use proto::RevocationReason as Wire;
+    let reason = match revocation.reason {
+        RevocationReason::Unspecified => Wire::Unspecified,
+        RevocationReason::KeyCompromise => Wire::KeyCompromise,
+        RevocationReason::AffiliationChanged => Wire::AffiliationChanged,
+        RevocationReason::Superseded => Wire::Superseded,
+        RevocationReason::CessationOfOperation => Wire::CessationOfOperation,
+        RevocationReason::PrivilegeWithdrawn => Wire::PrivilegeWithdrawn,
+    };
+    proto::Revocation {
+        revoked_at: instant(revocation.at),
+        reason: reason.into(),
+        revoked_by: revocation.by,
+    }
+}
+
+fn instant(instant: Timestamp) -> Option<prost_types::Timestamp> {
+    Some(prost_types::Timestamp {
+        seconds: instant.as_second(),
+        nanos: instant.subsec_nanosecond(),
+    })
+}
+
+fn id(id: Option<AuthorityId>) -> String {
+    id.map(|id| id.to_string()).unwrap_or_default()
+}
+
+fn texts(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}

@@ -1,0 +1,75 @@
+//! `AdminService`.
+
+use futures::{StreamExt, stream::BoxStream};
+use tonic::{Request, Response, Status};
+
+use super::{Answer, Api, open};
+use crate::{
+    grpc::{parse, render},
+    proto::{admin_service_server::AdminService, *},
+};
+
+#[tonic::async_trait]
+impl AdminService for Api {
+    async fn create_token(
+        &self,
+        request: Request<CreateTokenRequest>,
+    ) -> Answer<CreateTokenResponse> {
+        let (session, request) = open(request)?;
+        let new = self.audited(&session, "create-token", parse::new_token(request)).await?;
+        let (secret, token) = self.ca.create_token(&session, new).await?;
+        let token = Some(render::token(token));
+        Ok(Response::new(CreateTokenResponse { secret: secret.as_str().into(), token }))
+    }
+
+    async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {
+        let (session, _) = open(request)?;
+        let tokens = self.ca.tokens(&session).await?.into_iter().map(render::token).collect();
+        Ok(Response::new(ListTokensResponse { tokens }))
+    }
+
+    async fn delete_token(
+        &self,
+        request: Request<DeleteTokenRequest>,
+    ) -> Answer<DeleteTokenResponse> {
+        let (session, request) = open(request)?;
+        self.ca.delete_token(&session, &request.name).await?;
+        Ok(Response::new(DeleteTokenResponse {}))
+    }
+
+    async fn list_audit_events(
+        &self,
+        request: Request<ListAuditEventsRequest>,
+    ) -> Answer<ListAuditEventsResponse> {
+        let (session, request) = open(request)?;
+        let page = self.ca.audit_events(&session, parse::audit_query(request)?).await?;
+        Ok(Response::new(ListAuditEventsResponse {
+            events: page.items.into_iter().map(render::audit_event).collect(),
+            next_page_token: page.next.unwrap_or_default(),
+        }))
+    }
+
+    async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
+        let (session, _) = open(request)?;
+        Ok(Response::new(render::status(self.ca.status(&session).await?)))
+    }
+
+    type CreateBackupStream = BoxStream<'static, Result<CreateBackupResponse, Status>>;
+
+    async fn create_backup(
+        &self,
+        request: Request<CreateBackupRequest>,
+    ) -> Answer<Self::CreateBackupStream> {
+        let (session, request) = open(request)?;
+        let chunks = self.ca.backup(&session, request.passphrase.into(), request.r#final).await?;
+        let responses = chunks.map(|chunk| {
+            let chunk = chunk?;
+            Ok(CreateBackupResponse {
+                chunk: chunk.bytes,
+                records: chunk.records,
+                total_records: chunk.total,
+            })
+        });
+        Ok(Response::new(responses.boxed()))
+    }
+}

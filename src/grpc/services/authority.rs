@@ -1,0 +1,85 @@
+//! `AuthorityService`.
+
+use tonic::{Request, Response};
+
+use super::{Answer, Api, open};
+use crate::{
+    authority::{Import, Rotate},
+    grpc::{parse, render},
+    proto::{authority_service_server::AuthorityService, *},
+};
+
+#[tonic::async_trait]
+impl AuthorityService for Api {
+    async fn list_authorities(
+        &self,
+        _: Request<ListAuthoritiesRequest>,
+    ) -> Answer<ListAuthoritiesResponse> {
+        let authorities = render::authorities(&self.ca.state().authorities);
+        Ok(Response::new(ListAuthoritiesResponse { authorities }))
+    }
+
+    async fn rotate_authority(
+        &self,
+        request: Request<RotateAuthorityRequest>,
+    ) -> Answer<RotateAuthorityResponse> {
+        let (session, request) = open(request)?;
+        let leaked = parse::each("compromised_authority_ids", &request.compromised_authority_ids);
+        let rotate = Rotate {
+            request_id: request.request_id,
+            compromised: self.audited(&session, "compromise", leaked).await?,
+            force: request.force,
+            dry_run: request.dry_run,
+        };
+        let rotation = render::rotation(self.ca.rotate(&session, rotate).await?);
+        Ok(Response::new(RotateAuthorityResponse { rotation: Some(rotation) }))
+    }
+
+    async fn import_authority(
+        &self,
+        request: Request<ImportAuthorityRequest>,
+    ) -> Answer<ImportAuthorityResponse> {
+        let (session, request) = open(request)?;
+        let import = Import {
+            certificates: request.certificate_pem.into(),
+            key: request.private_key_pem.into(),
+            trust_only: request.trust_only,
+            request_id: request.request_id,
+            force: request.force,
+            dry_run: request.dry_run,
+        };
+        let outcome = self.ca.import(&session, import).await?;
+        Ok(Response::new(ImportAuthorityResponse {
+            rotation: outcome.rotation.map(render::rotation),
+            warnings: outcome.warnings,
+            authorities: outcome.authorities.iter().map(render::authority).collect(),
+        }))
+    }
+
+    async fn abort_rotation(
+        &self,
+        request: Request<AbortRotationRequest>,
+    ) -> Answer<AbortRotationResponse> {
+        let (session, request) = open(request)?;
+        let id = parse::optional("authority_id", &request.authority_id);
+        let id = self.audited(&session, "abort", id).await?;
+        let dropped = render::authority(&self.ca.abort(&session, id).await?);
+        Ok(Response::new(AbortRotationResponse { authority: Some(dropped) }))
+    }
+
+    async fn retire_authority(
+        &self,
+        request: Request<RetireAuthorityRequest>,
+    ) -> Answer<RetireAuthorityResponse> {
+        let (session, request) = open(request)?;
+        let id = parse::required("authority_id", &request.authority_id);
+        let id = self.audited(&session, "retire", id).await?;
+        let retirement = self.ca.retire(&session, id, request.force, request.dry_run).await?;
+        Ok(Response::new(RetireAuthorityResponse {
+            authority: Some(render::authority(&retirement.authority)),
+            live_count: retirement.live.count,
+            live_certificates: render::sample(retirement.live),
+            warnings: retirement.warnings,
+        }))
+    }
+}

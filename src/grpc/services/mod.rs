@@ -1,0 +1,112 @@
+//! The services, and the way from a path to one of them.
+
+mod admin;
+mod authority;
+mod certificate;
+mod health;
+mod trust;
+
+use hyper::body::Incoming;
+use tonic::{Request, Response, Status, body::Body, service::Routes};
+use tonic_health::pb::health_server::HealthServer;
+use tonic_reflection::server::{Builder as Reflection, Error as ReflectionError};
+use tower::ServiceExt;
+
+use crate::{
+    authority::{Ca, Error, Session},
+    proto::{
+        self, admin_service_server::AdminServiceServer,
+        authority_service_server::AuthorityServiceServer,
+        certificate_service_server::CertificateServiceServer,
+        trust_service_server::TrustServiceServer,
+    },
+};
+
+const MAX_MESSAGE: usize = 1024 * 1024;
+/// The public requests hold a name at most, and anyone can make the server buffer one.
+const MAX_PUBLIC_MESSAGE: usize = 4 * 1024;
+/// What tonic answers to a message over the limit. Every other gRPC says RESOURCE_EXHAUSTED.
+const OUT_OF_RANGE: &str = "11";
+
+/// Everything that the endpoint serves.
+pub struct Services {
+    /// Apart from the rest, to spare issuing the router's allocations.
+    certificates: CertificateServiceServer<Api>,
+    rest: Routes,
+}
+
+impl Services {
+    pub fn new(ca: Ca) -> Result<Self, ReflectionError> {
+        let api = Api { ca };
+        let authorities = AuthorityServiceServer::new(api.clone());
+        let admin = AdminServiceServer::new(api.clone());
+        let trust = TrustServiceServer::new(api.clone());
+        let health = HealthServer::new(api.clone());
+        let rest = Routes::default()
+            .add_service(authorities.max_decoding_message_size(MAX_MESSAGE))
+            .add_service(admin.max_decoding_message_size(MAX_MESSAGE))
+            .add_service(trust.max_decoding_message_size(MAX_PUBLIC_MESSAGE))
+            .add_service(health.max_decoding_message_size(MAX_PUBLIC_MESSAGE))
+            .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_PUBLIC_MESSAGE))
+            .add_service(
+                reflection().build_v1alpha()?.max_decoding_message_size(MAX_PUBLIC_MESSAGE),
+            )
+            .prepare();
+        let certificates =
+            CertificateServiceServer::new(api).max_decoding_message_size(MAX_MESSAGE);
+        Ok(Self { certificates, rest })
+    }
+
+    pub async fn call(&self, request: http::Request<Incoming>) -> http::Response<Body> {
+        let Ok(response) = if request.uri().path().starts_with("/serviceca.v1.CertificateService/")
+        {
+            self.certificates.clone().oneshot(request).await
+        } else {
+            self.rest.clone().oneshot(request).await
+        };
+        if response.headers().get(Status::GRPC_STATUS).is_some_and(|code| code == OUT_OF_RANGE)
+            && let Some(status) = Status::from_header_map(response.headers())
+        {
+            return Status::resource_exhausted(status.message()).into_http();
+        }
+        response
+    }
+}
+
+fn reflection() -> Reflection<'static> {
+    Reflection::configure()
+        .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        // With these grpcurl prints an error's details as fields.
+        .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+}
+
+/// Implements each service by calling the CA.
+#[derive(Clone)]
+struct Api {
+    ca: Ca,
+}
+
+impl Api {
+    /// Audits a request that is refused here, before the CA sees it.
+    async fn audited<T>(
+        &self,
+        session: &Session,
+        action: &'static str,
+        parsed: Result<T, Error>,
+    ) -> Result<T, Error> {
+        if let Err(error) = &parsed {
+            self.ca.refuse(session, action, error.to_string()).await;
+        }
+        parsed
+    }
+}
+
+type Answer<T> = Result<Response<T>, Status>;
+
+/// The session that the gate attached, and the message.
+fn open<T>(request: Request<T>) -> Result<(Session, T), Error> {
+    let (_, mut extensions, message) = request.into_parts();
+    let missing = || Error::Internal("a method that needs a credential is listed as public".into());
+    Ok((extensions.remove().ok_or_else(missing)?, message))
+}

@@ -1,0 +1,59 @@
+//! `TrustService`.
+
+use futures::stream::BoxStream;
+use tokio_stream::{StreamExt, wrappers::WatchStream};
+use tonic::{Request, Response, Status};
+
+use super::{Answer, Api};
+use crate::{
+    authority::{Error, State},
+    grpc::parse,
+    pki,
+    proto::{trust_service_server::TrustService, *},
+};
+
+#[tonic::async_trait]
+impl TrustService for Api {
+    async fn get_bundle(&self, _: Request<GetBundleRequest>) -> Answer<GetBundleResponse> {
+        let WatchBundleResponse { bundle_pem, sha256, ca_id, generation } =
+            bundle(current(&self.ca.state())?);
+        Ok(Response::new(GetBundleResponse { bundle_pem, sha256, ca_id, generation }))
+    }
+
+    type WatchBundleStream = BoxStream<'static, Result<WatchBundleResponse, Status>>;
+
+    async fn watch_bundle(
+        &self,
+        _: Request<WatchBundleRequest>,
+    ) -> Answer<Self::WatchBundleStream> {
+        let mut sent = None;
+        let bundles = WatchStream::new(self.ca.watch()).filter_map(move |state| {
+            if let Err(error) = current(&state) {
+                return Some(Err(error.into()));
+            }
+            let generation = state.authorities.generation;
+            (sent.replace(generation) != Some(generation)).then(|| Ok(bundle(&state)))
+        });
+        Ok(Response::new(Box::pin(bundles)))
+    }
+
+    async fn get_crl(&self, request: Request<GetCrlRequest>) -> Answer<GetCrlResponse> {
+        current(&self.ca.state())?;
+        let authority = parse::optional("authority_id", &request.get_ref().authority_id)?;
+        Ok(Response::new(GetCrlResponse { crl_pem: pki::crl_pem(&self.ca.crl(authority).await?) }))
+    }
+}
+
+/// A store that is behind its cluster could hand out a root that has since leaked.
+fn current(state: &State) -> Result<&State, Error> {
+    state.halted.clone().map_or(Ok(state), |why| Err(Error::Halted(why)))
+}
+
+fn bundle(state: &State) -> WatchBundleResponse {
+    WatchBundleResponse {
+        bundle_pem: state.bundle.pem().to_owned(),
+        sha256: state.bundle.sha256().to_owned(),
+        ca_id: state.authorities.ca_id.clone(),
+        generation: state.authorities.generation,
+    }
+}

@@ -1,0 +1,119 @@
+//! The gauges, worked out at each scrape so that none can go stale. No label holds a user's text.
+
+use std::fmt;
+
+use prometheus_client::{
+    encoding::text::{encode_eof, encode_registry},
+    metrics::{
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+    },
+    registry::Registry,
+};
+
+use super::Progress;
+use crate::{
+    authority::Status,
+    rotation::{AuthorityState, Phase, Publication},
+};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub async fn scrape(progress: &Progress) -> Result<String, fmt::Error> {
+    let mut text = String::new();
+    let mut gauges = Gauges(Registry::with_prefix("service_ca"));
+    let can_issue = progress.ca.as_ref().is_some_and(|ca| *ca.can_issue().borrow());
+    gauges.add("ready", "Whether the bundle can be served", progress.readiness().is_ok());
+    gauges.add("can_issue", "Whether certificates can be issued", can_issue);
+    if let Some(ca) = &progress.ca {
+        gauges.add_status(&ca.overview().await);
+        encode_registry(&mut text, &ca.counters().registry)?;
+    }
+    encode_registry(&mut text, &gauges.0)?;
+    encode_eof(&mut text)?;
+    Ok(text)
+}
+
+struct Gauges(Registry);
+
+impl Gauges {
+    fn add_status(&mut self, status: &Status) {
+        let authorities = &status.state.authorities;
+        self.add("problems", "Things that need a person", status.problems.len());
+        self.add(
+            "bundle_generation",
+            "Rises with each change of the bundle",
+            authorities.generation,
+        );
+        self.add("store_up", "Whether the store can be written", status.store_up);
+        self.add("store_size_bytes", "The store's size on disk", status.store_bytes);
+        self.add(
+            "certificates_expiring",
+            "Certificates near their end that no newer one has replaced",
+            status.expiring.count,
+        );
+        self.add(
+            "certificates_on_old_root",
+            "Live certificates of previous authorities that no newer one has replaced",
+            status.old_root.count,
+        );
+
+        let states = [
+            ("active", AuthorityState::Active),
+            ("prepared", AuthorityState::Prepared),
+            ("previous", AuthorityState::Previous),
+            ("trust_only", AuthorityState::TrustOnly),
+        ];
+        let expiries = states.into_iter().filter_map(|(label, state)| {
+            let in_state = authorities.list.iter().filter(|authority| authority.state == state);
+            Some((label, in_state.map(|authority| authority.not_after().as_second()).min()?))
+        });
+        let help = "When the first authority in each state expires";
+        self.add_by("state", "authority_expiry_timestamp_seconds", help, expiries);
+
+        let current = status.rotation.as_ref().map(|rotation| &rotation.phase);
+        let phases = [
+            ("confirming", Phase::Confirming),
+            ("propagating", Phase::Propagating),
+            ("reissuing", Phase::Reissuing),
+        ];
+        let phases = phases.map(|(label, phase)| (label, current == Some(&phase)));
+        self.add_by("phase", "rotation_phase", "Whether a rotation is in each phase", phases);
+
+        if let Some(publication) = &status.publication {
+            self.add_publication(publication, status.time);
+        }
+    }
+
+    fn add_publication(&mut self, publication: &Publication, now: jiff::Timestamp) {
+        let kinds = || publication.kinds.iter().map(|report| (report.kind.as_str(), report));
+        let targets = kinds().map(|(kind, report)| (kind, report.targets));
+        self.add_by("kind", "targets", "Objects in the cluster that are kept current", targets);
+        let lagging = kinds().map(|(kind, of)| (kind, of.targets.saturating_sub(of.current)));
+        self.add_by("kind", "targets_lagging", "Targets that are not as they should be", lagging);
+        let healthy = kinds().map(|(kind, of)| (kind, of.listed && of.problem.is_none()));
+        self.add_by("kind", "watch_healthy", "Whether changes to each kind are seen", healthy);
+
+        let oldest = publication.lagging.iter().map(|target| target.since).min();
+        let lag = oldest.map_or(0, |since| now.duration_since(since).as_secs().max(0));
+        self.add("publish_lag_seconds", "How long the slowest target has lagged", lag);
+    }
+
+    fn add(&mut self, name: &str, help: &str, value: impl TryInto<i64>) {
+        self.0.register(name, help, ConstGauge::new(value.try_into().unwrap_or(i64::MAX)));
+    }
+
+    fn add_by<'a>(
+        &mut self,
+        label: &'static str,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (&'a str, impl Into<i64>)>,
+    ) {
+        let family = Family::<[(&str, String); 1], Gauge>::default();
+        for (key, value) in values {
+            family.get_or_create(&[(label, key.to_owned())]).set(value.into());
+        }
+        self.0.register(name, help, family);
+    }
+}
