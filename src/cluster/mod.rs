@@ -18,6 +18,7 @@ mod serving;
 mod stamp;
 mod trust_bundle;
 mod watch;
+mod workload;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -194,6 +195,9 @@ impl Cluster {
         Controller::start(context, serving::Services);
         context
             .spawn(installer::install_crd(context.clone(), serde_json::json!(trust_bundle::crd())));
+        context.spawn(trust_bundle::run(context.clone()));
+        context.spawn(workload::run(context.clone()));
+        context.spawn(managed_webhook::run(context.clone()));
         context.reports.run(ca, identity).await;
     }
 }

@@ -23,7 +23,7 @@ pub fn load(path: &Path) -> Result<Vec<Manifest>, LoadError> {
             manifests.push(manifest);
         }
     }
-    // More likely a file caught half written than a wish to delete every configuration.
+    // More likely a wrong path than a wish to delete every configuration.
     if manifests.is_empty() {
         return Err(LoadError::at(path.display(), "there is no webhook configuration in it"));
     }
@@ -82,6 +82,10 @@ fn read(file: &Path) -> io::Result<String> {
     File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(io::Error::other("the file is larger than 1 MiB"));
+    }
+    // A shell empties a file before it fills it, and that must not delete the configurations in it.
+    if bytes.is_empty() {
+        return Err(io::Error::other("the file is empty"));
     }
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
@@ -190,7 +194,8 @@ mod tests {
         for (text, cause) in [
             (format!("{EXAMPLE}---\n{EXAMPLE}"), "is already given at"),
             (EXAMPLE.replace("k8s.io/v1", "k8s.io/v1beta1"), "apiVersion must be"),
-            (String::new(), "no webhook configuration"),
+            (String::new(), "the file is empty"),
+            ("# nothing yet".into(), "no webhook configuration"),
             ("#".repeat(2 << 20), "larger than 1 MiB"),
         ] {
             let error = load_bytes(text).unwrap_err();
