@@ -1,1 +1,146 @@
-//! Calls the API from Rust.
+//! Calls a running CA, and keeps a TLS server's certificate fresh.
+//!
+//! ```no_run
+//! use service_ca::{client::Client, proto::ListCertificatesRequest};
+//!
+//! # async fn example() -> Result<(), service_ca::client::Error> {
+//! let client = Client::new(["ca-1:8443", "ca-2:8443"], "ca.crt")?.with_token_file("token");
+//! let page = client
+//!     .call(|server| async move {
+//!         server.certificates().list_certificates(ListCertificatesRequest::default()).await
+//!     })
+//!     .await?;
+//! # Ok(()) }
+//! ```
+
+pub(crate) mod address;
+mod connection;
+mod error;
+pub(crate) mod renewal;
+mod resolver;
+pub(crate) mod source;
+pub(crate) mod trust;
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use http::HeaderValue;
+use tonic::{Response, Status};
+
+use self::{address::Address, source::Source, trust::Trust};
+pub use self::{connection::Connection, error::Error, resolver::Resolver};
+
+/// The way to one CA, through any of its replicas. TLS is always verified.
+///
+/// The CA and token files are read again at every connection, so either may be replaced while
+/// the program runs.
+#[derive(Clone, Debug)]
+pub struct Client {
+    servers: Arc<[Address]>,
+    /// The server to try first: the last one that answered, unless it has failed since.
+    preferred: Arc<AtomicUsize>,
+    trust: Arc<Trust>,
+    token: Option<Arc<Source>>,
+}
+
+/// How long a silent server is the only one tried. A paused process accepts and never answers.
+const HEAD_START: Duration = Duration::from_millis(500);
+
+impl Client {
+    /// A client for `servers`, each `HOST:PORT`, that trusts the roots in `ca_file`.
+    pub fn new(
+        servers: impl IntoIterator<Item = impl AsRef<str>>,
+        ca_file: impl Into<PathBuf>,
+    ) -> Result<Self, Error> {
+        let servers = servers.into_iter().map(|server| server.as_ref().parse());
+        let servers: Arc<[Address]> = servers.collect::<Result<_, _>>()?;
+        if servers.is_empty() {
+            return Err(Error::Invalid("no server is given".into()));
+        }
+        let trust = Arc::new(Trust::new(Source::new("CA file", ca_file)));
+        Ok(Self { servers, preferred: Arc::default(), trust, token: None })
+    }
+
+    /// Sends the token in `path` with every call. Only `TrustService` works without one.
+    #[must_use]
+    pub fn with_token_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { token: Some(Arc::new(Source::new("token file", path))), ..self }
+    }
+
+    /// Connects to the first server that answers and can be verified.
+    pub async fn connect(&self) -> Result<Connection, Error> {
+        let roots = self.trust.roots().await?;
+        let bearer = self.bearer().await?;
+        let tls = roots.connector()?;
+
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut waiting =
+            self.servers.iter().enumerate().cycle().skip(first).take(self.servers.len());
+        let mut attempts = FuturesUnordered::new();
+        let mut failures = Vec::new();
+        loop {
+            if let Some((index, server)) = waiting.next() {
+                let tls = &tls;
+                attempts.push(async move { (index, server, server.dial(tls).await) });
+            }
+            match tokio::time::timeout(HEAD_START, attempts.next()).await {
+                Ok(Some((index, server, Ok(stream)))) => {
+                    self.preferred.store(index, Ordering::Relaxed);
+                    return Connection::over(stream, server, bearer, roots.file_hash).await;
+                }
+                Ok(Some((_, server, Err(cause)))) => failures.push((server, cause)),
+                Ok(None) => return Err(Error::from_failures(&failures)),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Makes a call on a new connection, and repeats it on the next server while it fails for
+    /// want of a working one. The call must be safe to repeat.
+    pub async fn call<T, F>(&self, mut call: impl FnMut(Connection) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let mut untried = self.servers.len();
+        loop {
+            untried -= 1;
+            let error = match call(self.connect().await?).await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => Error::from(status),
+            };
+            if untried == 0 || !error.is_outage() {
+                return Err(error);
+            }
+            self.prefer_next();
+        }
+    }
+
+    pub(crate) fn trust(&self) -> &Trust {
+        &self.trust
+    }
+
+    fn prefer_next(&self) {
+        let next = (self.preferred.load(Ordering::Relaxed) + 1) % self.servers.len();
+        self.preferred.store(next, Ordering::Relaxed);
+    }
+
+    async fn bearer(&self) -> Result<Option<HeaderValue>, Error> {
+        let Some(source) = &self.token else { return Ok(None) };
+        let text = source.read_text().await?;
+        let token = text.trim();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(source.unusable("it must hold one token and nothing else"));
+        }
+        let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))
+            .map_err(|cause| source.unusable(cause))?;
+        bearer.set_sensitive(true);
+        Ok(Some(bearer))
+    }
+}

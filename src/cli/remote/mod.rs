@@ -1,6 +1,57 @@
-#[derive(clap::Subcommand)]
-pub enum Command {}
+//! The commands that call a running CA.
 
-pub async fn run(command: Command) -> anyhow::Result<std::process::ExitCode> {
-    match command {}
+mod agent;
+mod audit;
+mod backup;
+mod bundle;
+mod connection;
+mod import;
+mod input;
+mod issue;
+mod list;
+mod output;
+mod retire;
+mod revoke;
+mod rotate;
+mod rotation;
+mod show;
+mod status;
+mod token;
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Issue(issue::Args),
+    Agent(agent::Args),
+    List(list::Args),
+    Show(show::Args),
+    Revoke(revoke::Args),
+    Bundle(bundle::Args),
+    Rotate(rotate::Args),
+    Import(import::Args),
+    Retire(retire::Args),
+    Token(token::Args),
+    Audit(audit::Args),
+    Status(status::Args),
+    Backup(backup::Args),
+}
+
+pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Issue(args) => issue::run(args).await?,
+        Command::Agent(args) => agent::run(args).await?,
+        Command::List(args) => list::run(args).await?,
+        Command::Show(args) => show::run(args).await?,
+        Command::Revoke(args) => revoke::run(args).await?,
+        Command::Bundle(args) => bundle::run(args).await?,
+        Command::Rotate(args) => rotate::run(args).await?,
+        Command::Import(args) => import::run(args).await?,
+        Command::Retire(args) => retire::run(args).await?,
+        Command::Backup(args) => backup::run(args).await?,
+        Command::Audit(args) => audit::run(args).await?,
+        Command::Token(args) => return token::run(args).await,
+        Command::Status(args) => return status::run(args).await,
+    }
+    Ok(ExitCode::SUCCESS)
 }

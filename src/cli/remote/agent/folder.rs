@@ -1,0 +1,168 @@
+//! The agent's folder, laid out as the kubelet lays out a Secret.
+//!
+//! `tls.crt`, `tls.key` and `ca.crt` are links into `..data`, itself a link to the folder of one
+//! version. Replacing that one link switches all three.
+
+use std::{
+    fs::{self, File, Permissions, TryLockError},
+    io,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use zeroize::Zeroizing;
+
+use crate::{
+    cli::storage::write_atomically,
+    client::{
+        renewal::{Identity, Update},
+        trust::Learnt,
+    },
+    pki::{Certificate, PrivateKey, chain_pem},
+};
+
+pub const CHAIN: &str = "tls.crt";
+pub const KEY: &str = "tls.key";
+pub const BUNDLE: &str = "ca.crt";
+
+const CURRENT: &str = "..data";
+const VERSION_PREFIX: &str = "..version-";
+/// In a version: where its bundle came from.
+const PROVENANCE: &str = "trust.json";
+/// In a version until its reader has been told of it, so that a crash loses no reload.
+const UNANNOUNCED: &str = "unannounced";
+
+pub struct Folder {
+    path: PathBuf,
+    key_mode: u32,
+    handle: File,
+}
+
+/// A version that its reader has not been told of.
+pub struct Unannounced(PathBuf);
+
+/// Creates the folder, and keeps other writers out of it until the result is dropped.
+pub fn lock(path: &Path) -> Result<File> {
+    let unwritable = || format!("cannot write in {}", path.display());
+    fs::create_dir_all(path).with_context(unwritable)?;
+    tempfile::tempfile_in(path).with_context(unwritable)?;
+    let handle = File::open(path).with_context(unwritable)?;
+    // Other failures are of file systems that cannot lock a folder, such as NFS.
+    if let Err(TryLockError::WouldBlock) = handle.try_lock() {
+        bail!("another agent keeps {}: stop it, or give another --out", path.display());
+    }
+    Ok(handle)
+}
+
+impl Folder {
+    pub fn open(path: &Path, key_mode: u32) -> Result<Self> {
+        ensure!(path != Path::new("-"), "the agent needs a folder as --out");
+        Ok(Self { handle: lock(path)?, path: path.to_owned(), key_mode })
+    }
+
+    /// The key and certificate that readers see, if they are whole and belong together.
+    pub fn identity(&self) -> Option<Identity> {
+        let key = PrivateKey::parse(&Zeroizing::new(fs::read(self.path.join(KEY)).ok()?)).ok()?;
+        Identity::new(key, Certificate::parse_all(&fs::read(self.path.join(CHAIN)).ok()?).ok()?)
+    }
+
+    /// The bundle that an agent wrote here.
+    pub fn bundle(&self) -> Option<Learnt> {
+        let read = |name| fs::read(self.path.join(CURRENT).join(name)).ok();
+        Some(Learnt {
+            roots: Certificate::parse_all(&read(BUNDLE)?).ok()?,
+            provenance: serde_json::from_slice(&read(PROVENANCE)?).ok()?,
+        })
+    }
+
+    /// Makes the files hold `update`, and touches none if they do already.
+    pub fn store(&self, update: &Update) -> Result<()> {
+        let Update { identity, bundle } = update;
+        let (key, chain, roots) =
+            (identity.key.to_pem(), chain_pem(&identity.chain), chain_pem(&bundle.roots));
+        let files = [(KEY, &*key, self.key_mode), (CHAIN, &chain, 0o644), (BUNDLE, &roots, 0o644)];
+        let provenance = serde_json::to_vec(&bundle.provenance)?;
+
+        let unchanged = files.iter().all(|(name, content, mode)| self.holds(name, content, *mode));
+        let written = if unchanged {
+            // The CA file may have changed though the bundle has not.
+            write_atomically(&self.path.join(CURRENT).join(PROVENANCE), &provenance, 0o644)
+                .map_err(anyhow::Error::from)
+        } else {
+            self.switch(&files, &provenance)
+        };
+        written.with_context(|| format!("cannot write in {}", self.path.display()))?;
+        tracing::info!(
+            serial = %identity.leaf.serial_hex(),
+            expires = %identity.leaf.not_after(),
+            generation = bundle.provenance.generation,
+            "{}",
+            if unchanged { "the files are current" } else { "wrote new files" }
+        );
+        Ok(())
+    }
+
+    pub fn unannounced(&self) -> Option<Unannounced> {
+        let marker = self.path.join(self.version()?).join(UNANNOUNCED);
+        marker.exists().then_some(Unannounced(marker))
+    }
+
+    fn version(&self) -> Option<PathBuf> {
+        fs::read_link(self.path.join(CURRENT)).ok()
+    }
+
+    fn holds(&self, name: &str, content: &str, mode: u32) -> bool {
+        let path = self.path.join(name);
+        path.is_symlink()
+            && fs::read(&path).is_ok_and(|held| *Zeroizing::new(held) == content.as_bytes())
+            && fs::metadata(&path).is_ok_and(|held| held.permissions().mode() & 0o777 == mode)
+    }
+
+    fn switch(&self, files: &[(&str, &String, u32)], provenance: &[u8]) -> Result<()> {
+        let version = tempfile::Builder::new().prefix(VERSION_PREFIX).tempdir_in(&self.path)?;
+        // Whatever the umask, and keeping a setgid bit that gives the files their readers' group.
+        let mode = fs::metadata(version.path())?.permissions().mode() | 0o755;
+        fs::set_permissions(version.path(), Permissions::from_mode(mode))?;
+        for (name, content, mode) in files {
+            write_atomically(&version.path().join(name), content.as_bytes(), *mode)?;
+        }
+        write_atomically(&version.path().join(PROVENANCE), provenance, 0o644)?;
+        write_atomically(&version.path().join(UNANNOUNCED), b"", 0o644)?;
+
+        let previous = self.version();
+        let name = PathBuf::from(version.path().file_name().context("a folder has no name")?);
+        self.link(CURRENT, &name)?;
+        let _kept = version.keep();
+        for (name, ..) in files {
+            let target = Path::new(CURRENT).join(name);
+            if fs::read_link(self.path.join(name)).ok().as_ref() != Some(&target) {
+                self.link(name, &target)?;
+            }
+        }
+        self.handle.sync_all()?;
+
+        // The previous version stays for a reader that is halfway through it.
+        for entry in fs::read_dir(&self.path)? {
+            let found = PathBuf::from(entry?.file_name());
+            let ours = found.to_string_lossy().starts_with(VERSION_PREFIX);
+            if ours && found != name && Some(&found) != previous.as_ref() {
+                fs::remove_dir_all(self.path.join(found))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn link(&self, name: &str, target: &Path) -> io::Result<()> {
+        let mut builder = tempfile::Builder::new();
+        let link = builder.prefix(VERSION_PREFIX).make_in(&self.path, |at| symlink(target, at))?;
+        Ok(link.persist(self.path.join(name))?)
+    }
+}
+
+impl Unannounced {
+    pub fn clear(self) {
+        // A marker that stays costs one reload too many.
+        let _ = fs::remove_file(self.0);
+    }
+}

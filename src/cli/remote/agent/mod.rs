@@ -1,0 +1,157 @@
+//! Keeps a folder's certificate fresh.
+
+pub mod folder;
+mod readiness;
+mod reload;
+
+use std::{
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    path::PathBuf,
+};
+
+use anyhow::{Result, anyhow};
+use jiff::{SignedDuration, Timestamp};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::{Notify, watch},
+    time::{Instant, timeout_at},
+};
+use tracing::warn;
+
+use self::{folder::Folder, reload::ReloadArgs};
+use super::{
+    connection::{ConnectionArgs, advice, explain},
+    input::Profile,
+    output::{OutputArgs, plain},
+};
+use crate::{
+    client::{
+        Error,
+        renewal::{Renewer, Update, is_hopeless},
+    },
+    pki::{self, Name},
+};
+
+/// Keep tls.crt, tls.key and ca.crt fresh in a folder
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca agent web.shop.svc --out tls/ --exec 'nginx -s reload'
+  service-ca agent web.shop.svc --out tls/ --signal HUP --pid-file /run/nginx.pid
+  service-ca agent web.shop.svc --out /tls --once
+  service-ca agent web.shop.svc --out /tls --ready-listen 0.0.0.0:8081")]
+pub struct Args {
+    /// DNS names and addresses
+    #[arg(value_name = "NAME", required = true, value_delimiter = ',')]
+    names: Vec<Name>,
+    /// The folder to keep. A key and certificate that are there already are kept while they fit
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Bring the folder up to date and exit, as an init container does
+    #[arg(long)]
+    once: bool,
+    /// How long --once waits for a CA that is away
+    #[arg(long, value_name = "DURATION", default_value = "1m", requires = "once")]
+    #[arg(value_parser = pki::parse_duration)]
+    timeout: SignedDuration,
+    /// Answer GET /readyz here: 200 while the folder holds an unexpired certificate
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "once")]
+    ready_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    reload: ReloadArgs,
+    #[command(flatten)]
+    profile: Profile,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+    let log = log.log_internal_errors(false);
+    if args.output.is_json() {
+        log.json().flatten_event(true).init();
+    } else {
+        log.with_ansi(io::stderr().is_terminal()).init();
+    }
+    // As a container's first process, it would otherwise ignore these.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        outcome = work(&args) => return outcome,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    if args.once { Err(anyhow!("stopped before the folder was up to date")) } else { Ok(()) }
+}
+
+async fn work(args: &Args) -> Result<()> {
+    let client = args.connection.client()?;
+    let mut renewer = Renewer::new(client.clone(), args.profile.request(&args.names))?;
+    let folder = Folder::open(&args.out, args.profile.key_mode)?;
+    if let Some(bundle) = folder.bundle() {
+        client.trust().resume(bundle);
+    }
+    let resumed = folder.identity().filter(|identity| renewer.resume(identity));
+    if args.once {
+        folder.store(&first_update(&mut renewer, args.timeout).await?)?;
+        return args.reload.settle(&folder).await;
+    }
+
+    let expiry = watch::Sender::new(resumed.map(|identity| identity.leaf.not_after()));
+    let stored = Notify::new();
+    tokio::try_join!(
+        readiness::serve(args.ready_listen, expiry.subscribe()),
+        renew(renewer, &folder, &expiry, &stored),
+        async { Ok(args.reload.follow(&folder, &stored).await) },
+    )?;
+    Ok(())
+}
+
+async fn first_update(renewer: &mut Renewer, patience: SignedDuration) -> Result<Update> {
+    let deadline = Instant::now() + patience.unsigned_abs();
+    let mut last = Error::Unreachable("no server answered".into());
+    while let Ok(outcome) = timeout_at(deadline, renewer.next()).await {
+        match outcome {
+            Err(error) if error.is_outage() => {
+                warn!(error = %plain(&error.to_string()), "no certificate yet");
+                last = error;
+            }
+            outcome => return outcome.map_err(explain),
+        }
+    }
+    Err(explain(last).context(format!("no certificate in {}", pki::format_duration(patience))))
+}
+
+/// Ends only if there is nothing to keep, and no hope of getting it.
+async fn renew(
+    mut renewer: Renewer,
+    folder: &Folder,
+    expiry: &watch::Sender<Option<Timestamp>>,
+    stored: &Notify,
+) -> Result<()> {
+    const WRITE_RETRY: std::time::Duration = std::time::Duration::from_secs(2);
+    loop {
+        let update = match renewer.next().await {
+            Ok(update) => update,
+            Err(error) if is_hopeless(&error) && expiry.borrow().is_none() => {
+                return Err(explain(error));
+            }
+            Err(error) => {
+                let advice = advice(&error);
+                warn!(error = %plain(&error.to_string()), advice, "trying again");
+                continue;
+            }
+        };
+        while let Err(error) = folder.store(&update) {
+            warn!(error = format!("{error:#}"), "trying again");
+            tokio::time::sleep(WRITE_RETRY).await;
+            if Timestamp::now() > update.identity.leaf.not_after() {
+                break;
+            }
+        }
+        expiry.send_replace(folder.identity().map(|identity| identity.leaf.not_after()));
+        stored.notify_one();
+    }
+}

@@ -1,0 +1,97 @@
+use anyhow::Result;
+
+use super::{
+    connection::{ConnectionArgs, call},
+    input::When,
+    output::{Listing, ListingArgs, Row, words},
+};
+use crate::proto::{AuditEvent, ListAuditEventsRequest};
+
+/// Show who did what and what was refused, newest first
+#[derive(clap::Args)]
+#[command(after_help = "\
+A TIME is 2026-03-01 (its start, in UTC), 2026-03-01T12:00:00Z, now or 24h (ago).
+
+Examples:
+  service-ca audit --refused --since 24h
+  service-ca audit --name web.shop.svc --since 2026-03-01 --until 2026-04-01 -o csv")]
+pub struct Args {
+    /// Only events about this DNS name or address, by wildcard too
+    #[arg(long)]
+    name: Option<String>,
+    /// Only events of this token or account
+    #[arg(long)]
+    actor: Option<String>,
+    /// Only this action, such as issue, revoke, rotate or create-token
+    #[arg(long)]
+    action: Option<String>,
+    /// Only refusals, or with =false only what was done
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    refused: Option<bool>,
+    /// Only events at or after this
+    #[arg(long, value_name = "TIME")]
+    since: Option<When>,
+    /// Only events before this
+    #[arg(long, value_name = "TIME")]
+    until: Option<When>,
+    #[command(flatten)]
+    listing: ListingArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let client = args.connection.client()?;
+    let mut request = ListAuditEventsRequest {
+        name: args.name.unwrap_or_default(),
+        actor: args.actor.unwrap_or_default(),
+        action: args.action.unwrap_or_default(),
+        refused: args.refused,
+        since: args.since.map(Into::into),
+        until: args.until.map(Into::into),
+        ..Default::default()
+    };
+    let mut listing = Listing::new(&args.listing);
+    loop {
+        request.page_size = listing.page_size();
+        let page = call(&client, request.clone(), |server, request| async move {
+            server.admin().list_audit_events(request).await
+        })
+        .await?;
+        if !listing.add(&page.events)? || page.next_page_token.is_empty() {
+            return Ok(listing.finish::<AuditEvent>()?);
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+impl Row for AuditEvent {
+    const FIELD: &str = "events";
+    const TABLE_HEADER: &[&str] = &["TIME", "ACTOR", "ACTION", "SUBJECT", "NAMES", "REASON"];
+    const CSV_HEADER: &[&str] =
+        &["time", "actor", "action", "refused", "subject", "names", "reason", "peer"];
+
+    fn table_cells(&self) -> Vec<String> {
+        vec![
+            words::time(self.time),
+            self.actor.clone(),
+            format!("{}{}", self.action, if self.refused { " (refused)" } else { "" }),
+            self.subject.clone(),
+            words::some_names(&self.names),
+            self.reason.clone(),
+        ]
+    }
+
+    fn csv_cells(&self) -> Vec<String> {
+        vec![
+            words::time(self.time),
+            self.actor.clone(),
+            self.action.clone(),
+            self.refused.to_string(),
+            self.subject.clone(),
+            self.names.join(" "),
+            self.reason.clone(),
+            self.peer.clone(),
+        ]
+    }
+}

@@ -1,0 +1,103 @@
+use std::{
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
+use tempfile::NamedTempFile;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{
+    connection::{ConnectionArgs, call, explain},
+    output::{OutputArgs, print_json, remark, say, words},
+};
+use crate::{cli::offline::PassphraseArgs, client::Client, proto::CreateBackupRequest};
+
+/// Save the whole running CA in one encrypted file
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca backup --out ca.backup --passphrase-file pass
+  kubectl exec -i -n service-ca service-ca-0 -- \\
+    service-ca backup --out - --passphrase-file - < pass > ca.backup")]
+pub struct Args {
+    /// The file to write, which is replaced only by a complete backup, or -
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    passphrase: PassphraseArgs,
+    /// First stop all writes to this store, for a move to another. `serve --resume-writes` undoes it
+    #[arg(long = "final")]
+    last: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let client = args.connection.client()?;
+    let passphrase = args.passphrase.read()?.to_string();
+    let request = CreateBackupRequest { passphrase, r#final: args.last };
+    if args.out == Path::new("-") {
+        ensure!(!io::stdout().is_terminal(), "a backup is not text: redirect it, or name a file");
+        ensure!(!args.output.is_json(), "the backup and -o json cannot share standard output");
+        download(&client, request, &mut io::stdout()).await?;
+    } else {
+        let records = save(&client, request, &args.out).await?;
+        if args.output.is_json() {
+            print_json(&json!({"records": records, "final": args.last}))?;
+        } else {
+            let records = words::count(records, "record");
+            say(format_args!("Saved {records} in {}", args.out.display()))?;
+        }
+    }
+    if args.last {
+        remark("This store takes no more writes, until `service-ca serve --resume-writes`.");
+    }
+    Ok(())
+}
+
+async fn save(client: &Client, request: CreateBackupRequest, path: &Path) -> Result<u64> {
+    let unwritable = || format!("cannot write {}", path.display());
+    // Renaming would replace a device, and fail on a folder only after --final had taken effect.
+    let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    ensure!(!names_folder && (path.is_file() || !path.exists()), "{}: not a file", unwritable());
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    // Ending by a signal would leave the partial file behind.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut file = NamedTempFile::new_in(folder).with_context(unwritable)?;
+    let records = tokio::select! {
+        records = download(client, request, &mut file) => records?,
+        _ = interrupt.recv() => bail!("interrupted: no backup was saved"),
+        _ = terminate.recv() => bail!("terminated: no backup was saved"),
+    };
+    file.as_file().sync_all().with_context(unwritable)?;
+    file.persist(path).with_context(unwritable)?;
+    std::fs::File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
+    Ok(records)
+}
+
+async fn download(
+    client: &Client,
+    request: CreateBackupRequest,
+    out: &mut impl Write,
+) -> Result<u64> {
+    // With this context even a closed pipe is a failure, as it must be for half a backup.
+    const INCOMPLETE: &str = "the backup is incomplete";
+    let mut stream = call(client, request, |server, request| async move {
+        server.admin().create_backup(request).await
+    })
+    .await?;
+    let style = ProgressStyle::with_template("{bar:32} {human_pos} of {human_len} records")?;
+    let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+    while let Some(piece) = stream.message().await.map_err(explain).context(INCOMPLETE)? {
+        out.write_all(&piece.chunk).context(INCOMPLETE)?;
+        bar.set_length(piece.total_records.max(piece.records));
+        bar.set_position(piece.records);
+    }
+    out.flush().context(INCOMPLETE)?;
+    Ok(bar.position())
+}

@@ -1,0 +1,103 @@
+//! The flags that say where the CA is, and advice for when a call fails.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Result, anyhow};
+use tonic::{Code, Response, Status};
+
+use super::output::plain;
+use crate::{
+    cli::storage::DEFAULT_DATA_DIR,
+    client::{Client, Connection, Error},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct ConnectionArgs {
+    /// The CA's address. Give several to fail over [default: the one in the data directory]
+    #[arg(long, env = "SERVICE_CA_SERVER", value_name = "HOST:PORT", value_delimiter = ',')]
+    server: Vec<String>,
+    /// The roots to verify the CA with [default: ca.crt in the data directory]
+    #[arg(long, env = "SERVICE_CA_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// A token of the CA or of a service account [default without --ca-file: admin.token in the
+    /// data directory]
+    #[arg(long, env = "SERVICE_CA_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The data directory of a `serve` on this machine
+    #[arg(long, env = "SERVICE_CA_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+}
+
+impl ConnectionArgs {
+    /// A client that sends the token.
+    pub fn client(&self) -> Result<Client> {
+        let client = self.anonymous()?;
+        Ok(match (&self.token_file, &self.ca_file) {
+            (Some(token_file), _) => client.with_token_file(token_file),
+            (None, None) => client.with_token_file(self.data_dir.join("admin.token")),
+            // Other roots may be another CA's, which must not see this one's admin token.
+            (None, Some(_)) => client,
+        })
+    }
+
+    /// A client for the methods that need no token.
+    pub fn anonymous(&self) -> Result<Client> {
+        let ca_file = self.ca_file.clone().unwrap_or_else(|| self.data_dir.join("ca.crt"));
+        let servers =
+            if self.server.is_empty() { &[self.local_address()][..] } else { &self.server };
+        Ok(Client::new(servers, ca_file)?)
+    }
+
+    fn local_address(&self) -> String {
+        let written = fs::read_to_string(self.data_dir.join("address"));
+        written.unwrap_or_else(|_| "127.0.0.1:8443".into())
+    }
+}
+
+/// Makes a call that is safe to repeat on another server.
+pub async fn call<R: Clone, T, F>(
+    client: &Client,
+    request: R,
+    method: impl Fn(Connection, R) -> F,
+) -> Result<T>
+where
+    F: Future<Output = Result<Response<T>, Status>>,
+{
+    client.call(|server| method(server, request.clone())).await.map_err(explain)
+}
+
+/// Connects for a call that must be made only once.
+pub async fn connect(client: &Client) -> Result<Connection> {
+    client.connect().await.map_err(explain)
+}
+
+/// The error, safe for a terminal, with what to do about it.
+pub fn explain(error: impl Into<Error>) -> anyhow::Error {
+    let error = error.into();
+    let text = plain(&error.to_string());
+    match advice(&error) {
+        Some(advice) => anyhow!("{text}\n{advice}"),
+        None => anyhow!(text),
+    }
+}
+
+pub fn advice(error: &Error) -> Option<&'static str> {
+    Some(match error {
+        Error::File(_) => {
+            "Give --server, --ca-file and --token-file, or the --data-dir of a running \
+             `service-ca serve`."
+        }
+        Error::Unreachable(_) => "Check that `service-ca serve` runs, and that --server names it.",
+        Error::Unverified(_) => {
+            "--ca-file must hold this CA's current bundle: ca.crt in its data directory, or the \
+             ConfigMap service-ca-root. The host in --server must be one of its names, to which \
+             `serve --server-name` adds."
+        }
+        Error::Refused(status) if status.code() == Code::Unauthenticated => {
+            "Give a valid token with --token-file. `service-ca token create` makes one, and \
+             `service-ca token reset-admin` replaces a lost admin token."
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,104 @@
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    agent::folder::{self, BUNDLE, CHAIN, KEY},
+    connection::{ConnectionArgs, call},
+    input::Profile,
+    output::{OutputArgs, print_json, say, warn, words},
+};
+use crate::{
+    cli::storage::write_atomically,
+    client::{renewal::generate_key, source::Source},
+    pki::{Csr, Name},
+    proto::{IssueCertificateRequest, IssueCertificateResponse},
+};
+
+/// Get a certificate, for a key that is made here and never sent
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca issue web.shop.svc --out tls/
+  service-ca issue db.shop.svc 10.0.0.7 --lifetime 30d --key-algorithm rsa-2048 --out tls/
+  service-ca issue --csr web.csr --out - > web.crt")]
+pub struct Args {
+    /// DNS names and addresses [default with --csr: its own]
+    #[arg(value_name = "NAME", required_unless_present = "csr", value_delimiter = ',')]
+    names: Vec<Name>,
+    /// The folder for tls.crt, tls.key and ca.crt, or - to print the chain and the key
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Sign this certificate request, and make no key
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["key_algorithm", "key_mode"])]
+    csr: Option<PathBuf>,
+    #[command(flatten)]
+    profile: Profile,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let client = args.connection.client()?;
+    let folder = Some(args.out.as_path()).filter(|out| *out != Path::new("-"));
+    let _lock = folder.map(folder::lock).transpose()?;
+    let (key, csr_pem) = match &args.csr {
+        Some(path) => {
+            (None, Source::new("certificate request", path).read_text().await?.to_string())
+        }
+        None => {
+            let key = generate_key(args.profile.key_algorithm).await?;
+            (Some(key.to_pem()), Csr::create(&key, &args.names)?)
+        }
+    };
+    ensure!(!csr_pem.trim().is_empty(), "the certificate request is empty");
+    // The server would refuse it too, but by then the key would have left this machine.
+    ensure!(
+        !csr_pem.contains("PRIVATE KEY-----"),
+        "--csr holds a private key. Make a request of it with `openssl req -new -key FILE`"
+    );
+
+    let wanted = args.profile.request(&args.names);
+    let request = IssueCertificateRequest {
+        dns_names: wanted.dns_names,
+        ip_addresses: wanted.ip_addresses,
+        lifetime: wanted.lifetime,
+        client_auth: wanted.client_auth,
+        csr_pem,
+        key_algorithm: String::new(),
+    };
+    let issued = call(&client, request, |server, request| async move {
+        server.certificates().issue_certificate(request).await
+    })
+    .await?;
+    warn(&issued.warnings);
+    let certificate = issued.certificate.clone().unwrap_or_default();
+
+    let Some(folder) = folder else {
+        let private_key_pem = key.as_deref().cloned().unwrap_or_default();
+        if args.output.is_json() {
+            return Ok(print_json(&IssueCertificateResponse { private_key_pem, ..issued })?);
+        }
+        return Ok(write!(io::stdout(), "{}{private_key_pem}", certificate.chain_pem)?);
+    };
+    let key = key.as_ref().map(|key| (KEY, &**key, args.profile.key_mode));
+    let public = [(CHAIN, &certificate.chain_pem, 0o644), (BUNDLE, &issued.bundle_pem, 0o644)];
+    let mut written = Vec::new();
+    for (name, content, mode) in key.into_iter().chain(public) {
+        let path = folder.join(name);
+        write_atomically(&path, content.as_bytes(), mode)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        written.push(name);
+    }
+    if args.output.is_json() {
+        return Ok(print_json(&issued)?);
+    }
+    let names = words::some_names(&words::names(&certificate));
+    say(format_args!("Issued {} for {names}", certificate.serial))?;
+    say(format_args!("Expires {}", words::moment(certificate.not_after)))?;
+    Ok(say(format_args!("Wrote {} in {}", written.join(", "), folder.display()))?)
+}

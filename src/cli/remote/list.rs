@@ -1,0 +1,165 @@
+use std::str::FromStr;
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp, civil::Date};
+
+use super::{
+    connection::{ConnectionArgs, call},
+    input::When,
+    output::{Listing, ListingArgs, Row, table, words},
+};
+use crate::proto::{Certificate, ListCertificatesRequest};
+
+/// List certificates, newest first
+#[derive(clap::Args)]
+#[command(after_help = "\
+A TIME is 2026-03-01, 2026-03-01T12:00:00Z, now, 24h (ago) or +30d (ahead).
+
+Examples:
+  service-ca list --name web.shop.svc --valid-at 2026-03-01
+  service-ca list --valid-at now --expires-before +30d
+  service-ca list --requester shop -o csv > shop.csv")]
+pub struct Args {
+    /// Only those for this DNS name or address, by wildcard too
+    #[arg(long)]
+    name: Option<String>,
+    /// Only those that this token or account asked for
+    #[arg(long)]
+    requester: Option<String>,
+    /// Only those that this authority signed
+    #[arg(long, value_name = "ID")]
+    authority: Option<String>,
+    /// Only those valid at this instant or, for a date, at any time of that day in UTC
+    #[arg(long, value_name = "TIME")]
+    valid_at: Option<ValidAt>,
+    /// Only those that expire before this
+    #[arg(long, value_name = "TIME")]
+    expires_before: Option<When>,
+    /// Only those that expire at or after this
+    #[arg(long, value_name = "TIME")]
+    expires_after: Option<When>,
+    /// Only revoked ones, or with =false only the others
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    revoked: Option<bool>,
+    #[command(flatten)]
+    listing: ListingArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let client = args.connection.client()?;
+    let (instant, day) = match args.valid_at {
+        Some(ValidAt::Instant(instant)) => (Some(instant), None),
+        Some(ValidAt::Day(start)) => (None, Some(start)),
+        None => (None, None),
+    };
+    let expires_after = args.expires_after.map(|when| when.0).max(day);
+    let mut request = ListCertificatesRequest {
+        name: args.name.unwrap_or_default(),
+        requester: args.requester.unwrap_or_default(),
+        authority_id: args.authority.unwrap_or_default(),
+        expires_before: args.expires_before.map(Into::into),
+        expires_after: expires_after.map(|instant| When(instant).into()),
+        revoked: args.revoked,
+        valid_at: instant.map(Into::into),
+        ..Default::default()
+    };
+    let mut listing = Listing::new(&args.listing);
+    loop {
+        if day.is_none() {
+            request.page_size = listing.page_size();
+        }
+        let mut page = call(&client, request.clone(), |server, request| async move {
+            server.certificates().list_certificates(request).await
+        })
+        .await?;
+        page.certificates.retain(|found| day.is_none_or(|start| was_in_force(found, start)));
+        if !listing.add(&page.certificates)? || page.next_page_token.is_empty() {
+            return Ok(listing.finish::<Certificate>()?);
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+/// A table of some certificates out of `total`.
+pub fn sample(certificates: &[Certificate], total: u64) -> Vec<String> {
+    let mut lines = table(Certificate::TABLE_HEADER, certificates.iter().map(Row::table_cells));
+    let others = total.saturating_sub(certificates.len() as u64);
+    if others > 0 {
+        lines.push(format!("and {others} more"));
+    }
+    lines.iter().map(|line| format!("  {line}")).collect()
+}
+
+#[derive(Clone, Copy)]
+enum ValidAt {
+    Instant(When),
+    Day(Timestamp),
+}
+
+impl FromStr for ValidAt {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let when: When = text.parse()?;
+        let only_date = Date::strptime("%F", text.trim()).is_ok();
+        Ok(if only_date { Self::Day(when.0) } else { Self::Instant(when) })
+    }
+}
+
+/// Whether it was issued by the end of that day, and not revoked before its start.
+fn was_in_force(certificate: &Certificate, day: Timestamp) -> bool {
+    let revoked =
+        certificate.revocation.as_ref().and_then(|found| words::instant(found.revoked_at));
+    words::instant(certificate.issued_at)
+        .is_some_and(|issued| issued.duration_since(day) < SignedDuration::from_hours(24))
+        && revoked.is_none_or(|revoked| revoked > day)
+}
+
+impl Row for Certificate {
+    const FIELD: &str = "certificates";
+    const TABLE_HEADER: &[&str] = &["SERIAL", "NAMES", "STATE", "EXPIRES", "REQUESTER"];
+    const CSV_HEADER: &[&str] = &[
+        "serial",
+        "dns_names",
+        "ip_addresses",
+        "issued_at",
+        "not_before",
+        "not_after",
+        "authority_id",
+        "requester",
+        "client_auth",
+        "revoked_at",
+        "revocation_reason",
+        "revoked_by",
+    ];
+
+    fn table_cells(&self) -> Vec<String> {
+        vec![
+            self.serial.clone(),
+            words::some_names(&words::names(self)),
+            words::validity(self).into(),
+            words::time(self.not_after),
+            self.requester.clone(),
+        ]
+    }
+
+    fn csv_cells(&self) -> Vec<String> {
+        let revocation = self.revocation.clone().unwrap_or_default();
+        vec![
+            self.serial.clone(),
+            self.dns_names.join(" "),
+            self.ip_addresses.join(" "),
+            words::time(self.issued_at),
+            words::time(self.not_before),
+            words::time(self.not_after),
+            self.authority_id.clone(),
+            self.requester.clone(),
+            self.client_auth.to_string(),
+            words::time(revocation.revoked_at),
+            words::revocation_reason(self).unwrap_or_default(),
+            revocation.revoked_by,
+        ]
+    }
+}

@@ -1,0 +1,140 @@
+//! Long results, printed as their pages arrive.
+
+use std::io::{self, Write};
+
+use super::{Json, json::inert, plain, remark, say, table};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+pub struct ListingArgs {
+    /// The most to print, or 0 for all [default: 100 as text, else all]
+    #[arg(long, value_name = "NUMBER")]
+    limit: Option<usize>,
+    /// How to print the result
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Csv,
+}
+
+pub trait Row: Json {
+    /// The field of the JSON object that holds the rows.
+    const FIELD: &str;
+    const TABLE_HEADER: &[&str];
+    const CSV_HEADER: &[&str];
+
+    fn table_cells(&self) -> Vec<String>;
+    fn csv_cells(&self) -> Vec<String>;
+}
+
+pub struct Listing {
+    format: Format,
+    limit: usize,
+    printed: usize,
+    cut_short: bool,
+    /// A table's rows wait here, since its columns fit the widest.
+    table: Vec<Vec<String>>,
+}
+
+impl Listing {
+    pub fn new(args: &ListingArgs) -> Self {
+        let limit = match args.limit {
+            None if args.output == Format::Text => 100,
+            None | Some(0) => usize::MAX,
+            Some(limit) => limit,
+        };
+        Self { format: args.output, limit, printed: 0, cut_short: false, table: Vec::new() }
+    }
+
+    /// One more than there is room for, to learn whether any are left out.
+    pub fn page_size(&self) -> i32 {
+        i32::try_from((self.limit - self.printed).saturating_add(1)).unwrap_or(i32::MAX)
+    }
+
+    /// Prints a page, and says whether another is wanted.
+    pub fn add<R: Row>(&mut self, rows: &[R]) -> io::Result<bool> {
+        let mut page = Vec::new();
+        let room = self.limit - self.printed;
+        for row in rows.iter().take(room) {
+            if self.printed == 0 {
+                self.open::<R>(&mut page)?;
+            }
+            match self.format {
+                Format::Text => self.table.push(row.table_cells()),
+                Format::Csv => write_csv(&mut page, row.csv_cells())?,
+                Format::Json => {
+                    let comma = if self.printed == 0 { "" } else { "," };
+                    write!(page, "{comma}\n{}", inert(&row.json().to_string()))?;
+                }
+            }
+            self.printed += 1;
+        }
+        io::stdout().write_all(&page)?;
+        self.cut_short = rows.len() > room;
+        Ok(!self.cut_short)
+    }
+
+    pub fn finish<R: Row>(self) -> io::Result<()> {
+        if self.printed == 0 {
+            self.open::<R>(&mut io::stdout())?;
+        }
+        match self.format {
+            Format::Text if self.printed == 0 => remark(format_args!("No {} match.", R::FIELD)),
+            Format::Text => table(R::TABLE_HEADER, self.table).iter().try_for_each(say)?,
+            Format::Json => writeln!(io::stdout(), "\n]}}")?,
+            Format::Csv => {}
+        }
+        if self.cut_short {
+            remark(format_args!("These are the newest {}; --limit 0 prints all.", self.limit));
+        }
+        Ok(())
+    }
+
+    fn open<R: Row>(&self, out: &mut impl Write) -> io::Result<()> {
+        match self.format {
+            Format::Text => Ok(()),
+            Format::Json => write!(out, "{{\"{}\": [", R::FIELD),
+            Format::Csv => writeln!(out, "{}", R::CSV_HEADER.join(",")),
+        }
+    }
+}
+
+fn write_csv(out: &mut Vec<u8>, cells: Vec<String>) -> io::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(cells.iter().map(|cell| never_a_formula(cell)))?;
+    writer.flush()
+}
+
+/// Puts an apostrophe before whatever a spreadsheet would compute. That includes what follows a
+/// semicolon, where the spreadsheets of many countries start a new cell.
+fn never_a_formula(cell: &str) -> String {
+    let defuse = |part: &str| {
+        let start = part.trim_start_matches(|first: char| first.is_whitespace() || first == '"');
+        let formula = start.starts_with(['=', '+', '-', '@']);
+        format!("{}{part}", if formula { "'" } else { "" })
+    };
+    plain(cell).split_inclusive(';').map(defuse).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_cell_starts_a_formula() {
+        for (cell, safe) in [
+            ("=1+1", "'=1+1"),
+            (" @SUM(A1)", "' @SUM(A1)"),
+            ("\t=1", r"\t=1"),
+            ("a;-1", "a;'-1"),
+            ("web-1; then a=b", "web-1; then a=b"),
+        ] {
+            assert_eq!(never_a_formula(cell), safe);
+        }
+    }
+}

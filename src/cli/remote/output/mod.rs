@@ -1,0 +1,100 @@
+//! How results are written. Whatever came from the server passes through [`plain`].
+
+mod json;
+mod listing;
+pub mod words;
+
+use std::{
+    fmt::{Display, Write as _},
+    io::{self, Write},
+};
+
+use comfy_table::{Table, presets};
+
+pub use self::{
+    json::{Json, print_json},
+    listing::{Listing, ListingArgs, Row},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None)]
+pub struct OutputArgs {
+    /// How to print the result
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl OutputArgs {
+    pub fn is_json(&self) -> bool {
+        self.output == Format::Json
+    }
+}
+
+/// `text` with an escape for each character that a terminal would obey or hide.
+pub fn plain(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_active(character) {
+            let _ = write!(escaped, "{}", character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// Controls, and the marks that break lines, turn the direction of writing or have no width.
+fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(character, '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+/// Prints a line of the result.
+pub fn say(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", plain(&line.to_string()))
+}
+
+/// Prints a line on standard error, whose loss must not stop the work.
+pub fn remark(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", plain(&line.to_string()));
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
+}
+
+/// Lines up `rows` in columns, below `header` unless that is empty.
+pub fn table<R>(header: &[&str], rows: impl IntoIterator<Item = R>) -> Vec<String>
+where
+    R: IntoIterator<Item: AsRef<str>>,
+{
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    for row in rows {
+        table.add_row(row.into_iter().map(|cell| plain(cell.as_ref())));
+    }
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.lines().map(|line| line.trim_end().to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_that_would_drive_a_terminal_is_spelt_out() {
+        assert_eq!(plain("a\x1b[2J\r\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}é");
+    }
+}

@@ -1,0 +1,64 @@
+use anyhow::{Result, bail};
+use tonic::Code;
+
+use super::{
+    connection::{ConnectionArgs, connect, explain},
+    list::sample,
+    output::{OutputArgs, print_json, remark, say, warn, words},
+};
+use crate::proto::RetireAuthorityRequest;
+
+/// Take a previous or trust-only root out of the bundle, and destroy its key
+#[derive(clap::Args)]
+#[command(after_help = "\
+A replaced root retires by itself once nothing needs it. `service-ca status` shows the ids.
+
+Examples:
+  service-ca retire 9f2c41d07be35a68 --dry-run
+  service-ca retire 9f2c41d07be35a68 --force")]
+pub struct Args {
+    /// The authority's id
+    id: String,
+    /// Retire it though live certificates need it
+    #[arg(long)]
+    force: bool,
+    /// Only show what needs it
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut authorities = connect(&args.connection.client()?).await?.authorities();
+    let Args { id, force, dry_run, .. } = args;
+    let request = RetireAuthorityRequest { authority_id: id.clone(), force, dry_run };
+    let retired = match authorities.retire_authority(request.clone()).await {
+        Ok(retired) => retired.into_inner(),
+        Err(refusal) => {
+            let trial = RetireAuthorityRequest { force: true, dry_run: true, ..request };
+            if refusal.code() == Code::FailedPrecondition
+                && let Ok(needs) = authorities.retire_authority(trial).await
+                && needs.get_ref().live_count > 0
+            {
+                let needs = needs.into_inner();
+                sample(&needs.live_certificates, needs.live_count).iter().for_each(remark);
+                bail!("{}\nReplace the certificates above, or give --force.", explain(refusal));
+            }
+            return Err(explain(refusal));
+        }
+    };
+    warn(&retired.warnings);
+    if args.output.is_json() {
+        return Ok(print_json(&retired)?);
+    }
+    say(if dry_run { "Dry run: nothing has changed.".into() } else { format!("Retired {id}") })?;
+    if retired.live_count == 0 {
+        return Ok(say("No live certificate on record needs it.")?);
+    }
+    let live = words::count(retired.live_count, "live certificate");
+    say(format_args!("Without it, clients reject {live}:"))?;
+    Ok(sample(&retired.live_certificates, retired.live_count).iter().try_for_each(say)?)
+}

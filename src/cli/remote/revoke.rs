@@ -1,0 +1,66 @@
+use anyhow::Result;
+
+use super::{
+    connection::{ConnectionArgs, call},
+    input,
+    output::{OutputArgs, print_json, say, words},
+};
+use crate::proto::{RevocationReason, RevokeCertificateRequest};
+
+/// Put a certificate on its authority's CRL, and have its holder replace it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Agents and Services' Secrets get a new key at once. Most TLS clients never read a CRL, and accept
+the revoked certificate until it expires.
+
+Examples:
+  service-ca revoke tls/tls.crt --reason key-compromise
+  service-ca revoke 41:9B:2F:6C:81:D0:7E:55:A3:C1:90:4B:E2:7D:6F:08:C3:AA")]
+pub struct Args {
+    /// A serial in any usual spelling, a certificate file, a pasted certificate, or -
+    #[arg(allow_hyphen_values = true)]
+    certificate: String,
+    /// Why. An admin's key-compromise also bars the key for ever
+    #[arg(long, value_enum, default_value = "unspecified")]
+    reason: Reason,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Reason {
+    Unspecified,
+    KeyCompromise,
+    AffiliationChanged,
+    Superseded,
+    CessationOfOperation,
+    PrivilegeWithdrawn,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let reason = match args.reason {
+        Reason::Unspecified => RevocationReason::Unspecified,
+        Reason::KeyCompromise => RevocationReason::KeyCompromise,
+        Reason::AffiliationChanged => RevocationReason::AffiliationChanged,
+        Reason::Superseded => RevocationReason::Superseded,
+        Reason::CessationOfOperation => RevocationReason::CessationOfOperation,
+        Reason::PrivilegeWithdrawn => RevocationReason::PrivilegeWithdrawn,
+    };
+    let serial = input::serial(&args.certificate).await?;
+    let request = RevokeCertificateRequest { serial, reason: reason.into() };
+    let revoked = call(&args.connection.client()?, request, |server, request| async move {
+        server.certificates().revoke_certificate(request).await
+    })
+    .await?;
+    if args.output.is_json() {
+        return Ok(print_json(&revoked)?);
+    }
+    let certificate = revoked.certificate.unwrap_or_default();
+    let names = words::some_names(&words::names(&certificate));
+    let reason = words::revocation_reason(&certificate).unwrap_or_default();
+    say(format_args!("Revoked {} for {names} ({reason})", certificate.serial))?;
+    let end = words::moment(certificate.not_after);
+    Ok(say(format_args!("Clients that read no CRL accept it until {end}"))?)
+}

@@ -1,0 +1,134 @@
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::{
+    connection::{ConnectionArgs, call, connect, explain},
+    output::{OutputArgs, print_json, remark, say},
+    rotation::{RotationArgs, keep_trusting, plan, progress, wait},
+};
+use crate::{
+    client::Client,
+    proto::{
+        AbortRotationRequest, AuthorityState, ListAuthoritiesRequest, RotateAuthorityRequest,
+        RotateAuthorityResponse,
+    },
+};
+
+/// Replace the root, without failing a handshake
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca rotate --dry-run
+  service-ca rotate --wait
+  service-ca rotate --abort
+  service-ca rotate --compromised 9f2c41d07be35a68")]
+pub struct Args {
+    #[command(flatten)]
+    rotation: RotationArgs,
+    /// Drop the prepared root, which has signed nothing yet
+    #[arg(long, conflicts_with_all = ["dry_run", "wait", "force", "request_id", "compromised"])]
+    abort: bool,
+    /// This root's key has leaked: stop trusting it now, whatever breaks [default: the active one]
+    #[arg(long, value_name = "ID", num_args = 0.., value_delimiter = ',')]
+    compromised: Option<Vec<String>>,
+    /// Do not ask before acting on --compromised
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+const REGAINING_TRUST: [&str; 4] = [
+    "Agents that are connected, or that hold a root which stays, follow by themselves.",
+    "Any other agent or client outside the cluster needs the new bundle as its --ca-file. Copy it",
+    "from ca.crt in the data directory or from the ConfigMap service-ca-root; a running agent",
+    "takes it up without a restart.",
+];
+
+pub async fn run(args: Args) -> Result<()> {
+    let client = args.connection.client()?;
+    if args.abort {
+        return abort(&client, &args.output).await;
+    }
+    let compromised_authority_ids = match args.compromised {
+        Some(ids) if ids.is_empty() => vec![active_id(&client).await?],
+        ids => ids.unwrap_or_default(),
+    };
+    let compromise = !compromised_authority_ids.is_empty();
+    let request = RotateAuthorityRequest {
+        request_id: args.rotation.request_id()?,
+        compromised_authority_ids,
+        force: args.rotation.force,
+        dry_run: args.rotation.dry_run,
+    };
+    if compromise && !request.dry_run && !args.yes {
+        confirm(&client, &request).await?;
+    }
+
+    let mut rotation = rotate(&client, request).await?.rotation.unwrap_or_default();
+    let json = args.output.is_json();
+    let mut lines = plan(&rotation);
+    if compromise {
+        lines.extend(REGAINING_TRUST.map(String::from));
+    }
+    if !json {
+        lines.iter().try_for_each(say)?;
+    }
+    if args.rotation.wait {
+        rotation = wait(&client, rotation).await?;
+    }
+    if json {
+        return Ok(print_json(&RotateAuthorityResponse { rotation: Some(rotation) })?);
+    }
+    Ok(say(progress(&rotation))?)
+}
+
+async fn rotate(
+    client: &Client,
+    request: RotateAuthorityRequest,
+) -> Result<RotateAuthorityResponse> {
+    call(client, request, |server, request| async move {
+        let response = server.authorities().rotate_authority(request).await?;
+        // The rotation has begun, and must be reported even if this fails.
+        let _ = keep_trusting(client, &server).await;
+        Ok(response)
+    })
+    .await
+}
+
+async fn active_id(client: &Client) -> Result<String> {
+    let listed = call(client, ListAuthoritiesRequest {}, |server, request| async move {
+        server.authorities().list_authorities(request).await
+    })
+    .await?;
+    let mut authorities = listed.authorities.into_iter();
+    let active = authorities.find(|authority| authority.state() == AuthorityState::Active);
+    Ok(active.context("no authority is active")?.id)
+}
+
+async fn confirm(client: &Client, request: &RotateAuthorityRequest) -> Result<()> {
+    let trial = RotateAuthorityRequest { dry_run: true, ..request.clone() };
+    let planned = rotate(client, trial).await?.rotation.unwrap_or_default();
+    plan(&planned).iter().for_each(remark);
+    REGAINING_TRUST.iter().for_each(remark);
+    ensure!(io::stdin().is_terminal(), "nothing has changed. To go ahead, repeat this with --yes");
+    let _ = write!(io::stderr(), "This cannot be undone. Type yes to go ahead: ");
+    let mut answer = String::new();
+    BufReader::new(tokio::io::stdin()).read_line(&mut answer).await?;
+    ensure!(answer.trim().eq_ignore_ascii_case("yes"), "nothing has changed");
+    Ok(())
+}
+
+async fn abort(client: &Client, output: &OutputArgs) -> Result<()> {
+    let mut authorities = connect(client).await?.authorities();
+    let aborted = authorities.abort_rotation(AbortRotationRequest::default()).await;
+    let aborted = aborted.map_err(explain)?.into_inner();
+    if output.is_json() {
+        return Ok(print_json(&aborted)?);
+    }
+    let id = aborted.authority.unwrap_or_default().id;
+    Ok(say(format_args!("Aborted: {id} never signed, and has left the bundle"))?)
+}

@@ -1,0 +1,165 @@
+//! Describes a rotation and follows it, whether `rotate` or `import` began it.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::ProgressBar;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    connection::explain,
+    list::sample,
+    output::{plain, remark, words},
+};
+use crate::{
+    client::{Client, Connection, Error},
+    pki::{self, Certificate},
+    proto::{
+        AuthorityState, GetBundleRequest, GetStatusRequest, GetStatusResponse, Rotation,
+        RotationPhase,
+    },
+};
+
+/// What `rotate` and `import` have in common.
+#[derive(clap::Args)]
+pub struct RotationArgs {
+    /// Only show the plan
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Show progress until the rotation is complete
+    #[arg(long, conflicts_with = "dry_run")]
+    pub wait: bool,
+    /// Switch at once, without waiting for the new root to reach clients
+    #[arg(long)]
+    pub force: bool,
+    /// A repeat with the same id makes no second root [default: a random one]
+    #[arg(long, value_name = "TEXT")]
+    request_id: Option<String>,
+}
+
+const POLL: Duration = Duration::from_millis(500);
+/// A rotation survives a restart of the CA, so the wait for it does too.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
+
+impl RotationArgs {
+    pub fn request_id(&self) -> Result<String> {
+        Ok(match &self.request_id {
+            Some(given) => given.clone(),
+            None => hex::encode(pki::random::<16>()?),
+        })
+    }
+}
+
+/// The steps, and who will break.
+pub fn plan(rotation: &Rotation) -> Vec<String> {
+    let steps = (1..).zip(&rotation.plan).map(|(number, step)| format!("{number}. {step}"));
+    let warnings = rotation.warnings.iter().map(|warning| format!("warning: {warning}"));
+    let mut lines: Vec<_> = steps.chain(warnings).collect();
+    if rotation.unreachable_count > 0 {
+        let held = words::count(rotation.unreachable_count, "certificate");
+        lines.push(format!("The CA cannot reach the holders of {held}, who must get new ones:"));
+        lines.extend(sample(&rotation.unreachable_certificates, rotation.unreachable_count));
+    }
+    lines
+}
+
+/// Where it stands, in one line.
+pub fn progress(rotation: &Rotation) -> String {
+    let id = &rotation.authority_id;
+    let targets = format!("{} of {} targets", rotation.confirmed_targets, rotation.targets);
+    match rotation.phase() {
+        RotationPhase::Planned | RotationPhase::Unspecified => {
+            "Dry run: nothing has changed.".into()
+        }
+        RotationPhase::Confirming if rotation.waiting_for.is_empty() => {
+            format!("Publishing {id}: {targets}")
+        }
+        RotationPhase::Confirming => {
+            let awaited = words::some_names(&rotation.waiting_for);
+            format!("Publishing {id}: {targets}; waiting for {awaited}")
+        }
+        RotationPhase::Propagating => {
+            let switch = words::time(rotation.switch_at);
+            format!("Letting clients load {id}, which signs from {switch}")
+        }
+        RotationPhase::Reissuing => format!("Reissuing managed certificates: {id} signs"),
+        RotationPhase::Complete if id.is_empty() => "Complete".into(),
+        RotationPhase::Complete => format!("Complete: {id} signs"),
+        RotationPhase::Aborted => format!("Aborted: {id} never signed"),
+    }
+}
+
+/// Takes the bundle over a connection that is already verified. After a compromise, the CA file
+/// verifies no new one.
+pub async fn keep_trusting(client: &Client, server: &Connection) -> Result<(), Error> {
+    let bundle = server.trust().get_bundle(GetBundleRequest {}).await?.into_inner();
+    let roots = Certificate::parse_all(bundle.bundle_pem.as_bytes())
+        .map_err(|cause| Error::Unusable(cause.to_string()))?;
+    client.trust().learn(server, roots, bundle.ca_id, bundle.generation).map(drop)
+}
+
+/// Shows progress on standard error until the rotation is complete.
+pub async fn wait(client: &Client, mut rotation: Rotation) -> Result<Rotation> {
+    let spinner = ProgressBar::new_spinner();
+    let mut shown = String::new();
+    let mut show = |line: String| {
+        if !spinner.is_hidden() {
+            spinner.set_message(plain(&line));
+        } else if line != shown {
+            remark(&line);
+        }
+        shown = line;
+    };
+    let mut answered = Instant::now();
+    let mut line = progress(&rotation);
+    while !matches!(rotation.phase(), RotationPhase::Complete | RotationPhase::Aborted) {
+        show(line);
+        sleep(POLL).await;
+        let status = client.call(|server| async move {
+            // A failure here shows in the next call, or is a replica that lags for a moment.
+            let _ = keep_trusting(client, &server).await;
+            server.admin().get_status(GetStatusRequest {}).await
+        });
+        line = match status.await {
+            Ok(status) => {
+                answered = Instant::now();
+                advance(&mut rotation, status);
+                progress(&rotation)
+            }
+            Err(error)
+                if (error.is_outage() || matches!(error, Error::Unverified(_)))
+                    && answered.elapsed() < LONGEST_OUTAGE =>
+            {
+                format!("Waiting for the CA: {error}")
+            }
+            Err(error) => return Err(explain(error).context("lost sight of the rotation")),
+        };
+    }
+    spinner.finish_and_clear();
+    if rotation.phase() == RotationPhase::Aborted {
+        bail!("the rotation to {} was aborted", plain(&rotation.authority_id));
+    }
+    Ok(rotation)
+}
+
+fn advance(rotation: &mut Rotation, status: GetStatusResponse) {
+    if let Some(now) = status.rotation.filter(|now| now.authority_id == rotation.authority_id) {
+        rotation.phase = now.phase;
+        rotation.targets = now.targets;
+        rotation.confirmed_targets = now.confirmed_targets;
+        rotation.waiting_for = now.waiting_for;
+        rotation.switch_at = now.switch_at;
+        return;
+    }
+    let ours = status.authorities.iter().find(|authority| authority.id == rotation.authority_id);
+    match ours.map(|authority| authority.state()) {
+        Some(AuthorityState::Active | AuthorityState::Previous) => {
+            rotation.set_phase(RotationPhase::Complete);
+        }
+        Some(AuthorityState::Retired | AuthorityState::Compromised) => {
+            rotation.set_phase(RotationPhase::Aborted);
+        }
+        // This replica has not heard of it yet.
+        _ => {}
+    }
+}

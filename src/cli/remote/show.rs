@@ -1,0 +1,59 @@
+use anyhow::Result;
+
+use super::{
+    connection::{ConnectionArgs, call},
+    input,
+    output::{OutputArgs, print_json, say, table, words},
+};
+use crate::proto::GetCertificateRequest;
+
+/// Show what is on record about a certificate
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca show tls/tls.crt
+  service-ca show 419b2f6c81d07e55a3c1904be27d6f08c3aa --pem")]
+pub struct Args {
+    /// A serial in any usual spelling, a certificate file, a pasted certificate, or -
+    #[arg(allow_hyphen_values = true)]
+    certificate: String,
+    /// Print only the chain, as in tls.crt
+    #[arg(long, conflicts_with = "output")]
+    pem: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let request = GetCertificateRequest { serial: input::serial(&args.certificate).await? };
+    let found = call(&args.connection.client()?, request, |server, request| async move {
+        server.certificates().get_certificate(request).await
+    })
+    .await?;
+    if args.output.is_json() {
+        return Ok(print_json(&found)?);
+    }
+    let certificate = found.certificate.unwrap_or_default();
+    if args.pem {
+        return Ok(certificate.chain_pem.lines().try_for_each(say)?);
+    }
+    let usage = if certificate.client_auth { "TLS server and client" } else { "TLS server" };
+    let mut rows = vec![
+        ("Serial", certificate.serial.clone()),
+        ("Names", words::names(&certificate).join(", ")),
+        ("State", words::validity(&certificate).into()),
+        ("Use", usage.into()),
+        ("Requester", certificate.requester.clone()),
+        ("Authority", certificate.authority_id.clone()),
+        ("Issued", words::moment(certificate.issued_at)),
+        ("Renew", words::moment(certificate.renew_at)),
+        ("Expires", words::moment(certificate.not_after)),
+    ];
+    if let Some(revocation) = &certificate.revocation {
+        let when = words::moment(revocation.revoked_at);
+        rows.push(("Revoked", format!("{when} by {}", revocation.revoked_by)));
+        rows.extend(words::revocation_reason(&certificate).map(|reason| ("Reason", reason)));
+    }
+    Ok(table(&[], rows.iter().map(|(label, value)| [*label, value])).iter().try_for_each(say)?)
+}

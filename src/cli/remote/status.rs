@@ -1,0 +1,151 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{
+    connection::{ConnectionArgs, call},
+    list::sample,
+    output::{OutputArgs, print_json, say, table, words},
+    rotation::progress,
+};
+use crate::proto::{Authority, AuthorityState, GetStatusRequest, GetStatusResponse, Publication};
+
+/// Show how the CA is doing. Exits with 1 when a person is needed
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca status
+  kubectl exec -n service-ca service-ca-0 -- service-ca status -o json")]
+pub struct Args {
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+/// The most rows of one list. JSON has all that the server sent.
+const SHOWN: usize = 10;
+const BAR_WIDTH: usize = 24;
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let client = args.connection.client()?;
+    let status = call(&client, GetStatusRequest {}, |server, request| async move {
+        server.admin().get_status(request).await
+    })
+    .await?;
+    let printed = match args.output.is_json() {
+        true => print_json(&status),
+        false => describe(&status).iter().try_for_each(say),
+    };
+    if !status.problems.is_empty() {
+        // Also when the reader has left, which otherwise counts as success.
+        return Ok(ExitCode::FAILURE);
+    }
+    printed?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(status: &GetStatusResponse) -> Vec<String> {
+    let now = words::instant(status.time).unwrap_or_else(Timestamp::now);
+    let GetStatusResponse { ca_id, generation, store, version, .. } = status;
+    let mut sections = vec![
+        vec![format!("CA {ca_id}, bundle generation {generation}, on {store}, version {version}")],
+        table(
+            &["AUTHORITY", "STATE", "LIFE", "EXPIRES", "NOTE"],
+            status.authorities.iter().map(|authority| authority_row(authority, now)),
+        ),
+    ];
+    if let Some(rotation) = &status.rotation {
+        let warnings = rotation.warnings.iter().map(|warning| format!("warning: {warning}"));
+        sections.push([progress(rotation)].into_iter().chain(warnings).collect());
+    }
+    sections.extend(status.publication.as_ref().map(|publication| targets(publication, now)));
+    for (title, certificates) in [
+        ("About to expire:", &status.expiring_certificates),
+        ("Still on an old root:", &status.old_root_certificates),
+    ] {
+        if !certificates.is_empty() {
+            let shown = certificates.get(..SHOWN).unwrap_or(certificates);
+            sections.push([vec![title.into()], sample(shown, certificates.len() as u64)].concat());
+        }
+    }
+    let problems = status.problems.iter().map(|problem| format!("  - {problem}"));
+    let verdict = if status.problems.is_empty() { "All is well." } else { "A person is needed:" };
+    sections.push([verdict.into()].into_iter().chain(problems).collect());
+    sections.join(&String::new())
+}
+
+fn authority_row(authority: &Authority, now: Timestamp) -> [String; 5] {
+    let relative =
+        |wire| words::instant(wire).map(|at| words::relative(at, now)).unwrap_or_default();
+    let state = authority.state();
+    let note = match state {
+        AuthorityState::Active if authority.intermediate => {
+            format!("its successor is to be imported {}", relative(authority.rotate_at))
+        }
+        AuthorityState::Active => format!("rotation is due {}", relative(authority.rotate_at)),
+        AuthorityState::Previous | AuthorityState::TrustOnly if authority.has_unknown_leaves => {
+            "stays until it expires or is retired by hand".into()
+        }
+        AuthorityState::Previous => "retires by itself".into(),
+        _ => format!("since {}", words::time(authority.since)),
+    };
+    let trusted = !matches!(state, AuthorityState::Retired | AuthorityState::Compromised);
+    let (life, end) = match trusted {
+        true => (life_bar(authority, now), relative(authority.not_after)),
+        false => Default::default(),
+    };
+    [authority.id.clone(), words::state(state), life, end, note]
+}
+
+/// The part of its life that has passed, with a mark where its successor is due.
+fn life_bar(authority: &Authority, now: Timestamp) -> String {
+    let start = words::instant(authority.not_before).unwrap_or(now);
+    let life = words::instant(authority.not_after).unwrap_or(now).duration_since(start);
+    let cell = |at: Timestamp| {
+        (at.duration_since(start).div_duration_f64(life) * BAR_WIDTH as f64) as usize
+    };
+    let due = words::instant(authority.rotate_at).map(cell);
+    let draw = |index| match index {
+        _ if Some(index) == due => '|',
+        _ if index <= cell(now) => '█',
+        _ => '░',
+    };
+    (0..BAR_WIDTH).map(draw).collect()
+}
+
+fn targets(publication: &Publication, now: Timestamp) -> Vec<String> {
+    let kinds = publication.kinds.iter().map(|kind| {
+        [kind.kind.clone(), format!("{} of {}", kind.current, kind.targets), kind.problem.clone()]
+    });
+    let mut lines = table(&["TARGETS", "CURRENT", "PROBLEM"], kinds);
+    lines.push(format!("Published by {}", publication.publisher));
+    for target in publication.lagging.iter().take(SHOWN) {
+        let since = words::relative(words::instant(target.since).unwrap_or(now), now);
+        let reason = if target.reason.is_empty() { "waiting its turn" } else { &target.reason };
+        lines.push(format!("  {} {} lags since {since}: {reason}", target.kind, target.name));
+    }
+    if publication.lagging.len() > SHOWN {
+        lines.push("  and more, which -o json lists".into());
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bar_shows_the_life_spent_and_when_rotation_is_due() {
+        let at = |seconds| Some(prost_types::Timestamp { seconds, nanos: 0 });
+        let authority = Authority {
+            not_before: at(0),
+            not_after: at(240),
+            rotate_at: at(216),
+            ..Default::default()
+        };
+        let bar = |seconds| life_bar(&authority, Timestamp::from_second(seconds).unwrap());
+        assert_eq!(bar(55), "██████░░░░░░░░░░░░░░░|░░");
+        assert_eq!(bar(999), "█████████████████████|██");
+    }
+}

@@ -1,0 +1,156 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{
+    connection::{ConnectionArgs, call, connect, explain},
+    input,
+    output::{OutputArgs, print_json, remark, say, table, words},
+};
+use crate::proto::{self, CreateTokenRequest, DeleteTokenRequest, ListTokensRequest, Token};
+
+/// Make, list and delete the tokens that callers present
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca token create shop --allow '*.shop.svc' > shop.token
+  service-ca token list
+  service-ca token delete shop")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Create(CreateArgs),
+    List(ListArgs),
+    Delete(DeleteArgs),
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    match args.command {
+        Command::Create(args) => create(args).await?,
+        Command::List(args) => list(args).await?,
+        Command::Delete(args) => delete(args).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Make a token and print its secret, which cannot be shown again
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca token create shop --allow '*.shop.svc' --allow 10.0.0.0/8 > shop.token
+  service-ca token create review --role auditor --lifetime 30d")]
+struct CreateArgs {
+    /// The name under which its certificates and deeds are recorded
+    name: String,
+    /// A DNS name, address or network that it may ask for. *.shop.svc is any name below shop.svc
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// Let it ask for TLS client certificates
+    #[arg(long)]
+    allow_client_auth: bool,
+    /// What it may do
+    #[arg(long, value_enum, default_value = "requester")]
+    role: Role,
+    /// Such as 90d [default: it never expires]
+    #[arg(long, value_name = "DURATION", value_parser = input::duration)]
+    lifetime: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Role {
+    Requester,
+    Auditor,
+    Admin,
+}
+
+async fn create(args: CreateArgs) -> Result<()> {
+    let role = match args.role {
+        Role::Requester => proto::Role::Requester,
+        Role::Auditor => proto::Role::Auditor,
+        Role::Admin => proto::Role::Admin,
+    };
+    let request = CreateTokenRequest {
+        name: args.name,
+        role: role.into(),
+        allowed_names: args.allow,
+        allow_client_auth: args.allow_client_auth,
+        lifetime: args.lifetime.unwrap_or_default(),
+    };
+    let server = connect(&args.connection.client()?).await?;
+    let created = server.admin().create_token(request).await.map_err(explain)?.into_inner();
+    if args.output.is_json() {
+        return Ok(print_json(&created)?);
+    }
+    let name = created.token.unwrap_or_default().name;
+    remark(format_args!("Made the token {name}. Its secret is shown only this once."));
+    Ok(say(created.secret)?)
+}
+
+/// List the tokens, without their secrets
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  service-ca token list -o json")]
+struct ListArgs {
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+async fn list(args: ListArgs) -> Result<()> {
+    let client = args.connection.client()?;
+    let listed = call(&client, ListTokensRequest {}, |server, request| async move {
+        server.admin().list_tokens(request).await
+    })
+    .await?;
+    if args.output.is_json() {
+        return Ok(print_json(&listed)?);
+    }
+    let row = |token: &Token| {
+        let client_auth = if token.allow_client_auth { " (also as a client)" } else { "" };
+        [
+            token.name.clone(),
+            words::variant(token.role().as_str_name(), "ROLE_"),
+            words::time(token.created_at),
+            token.expires_at.map_or("never".into(), |end| words::moment(Some(end))),
+            token.allowed_names.join(", ") + client_auth,
+        ]
+    };
+    let header = ["NAME", "ROLE", "CREATED", "EXPIRES", "ALLOWED"];
+    Ok(table(&header, listed.tokens.iter().map(row)).iter().try_for_each(say)?)
+}
+
+/// Delete a token. Its certificates stay valid
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  service-ca token delete shop")]
+struct DeleteArgs {
+    /// The token's name
+    name: String,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+async fn delete(args: DeleteArgs) -> Result<()> {
+    let server = connect(&args.connection.client()?).await?;
+    let name = args.name;
+    server
+        .admin()
+        .delete_token(DeleteTokenRequest { name: name.clone() })
+        .await
+        .map_err(explain)?;
+    if args.output.is_json() {
+        return Ok(print_json(&json!({}))?);
+    }
+    Ok(say(format_args!(
+        "Deleted the token {name}. `service-ca list --requester {name} --valid-at now` shows \
+         its certificates, which stay valid."
+    ))?)
+}

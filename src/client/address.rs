@@ -1,0 +1,81 @@
+use std::{fmt, io, str::FromStr, time::Duration};
+
+use http::uri::Authority;
+use rustls_pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use super::Error;
+
+/// Where a TLS server listens, and the name that its certificate must have.
+#[derive(Clone, Debug)]
+pub struct Address {
+    authority: Authority,
+    port: u16,
+    pub name: ServerName<'static>,
+}
+
+/// For the lookup, the connection and the handshake together. A lost DNS query alone takes 5 s.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Address {
+    pub async fn dial(&self, tls: &TlsConnector) -> io::Result<TlsStream<TcpStream>> {
+        let dial = async {
+            let stream = TcpStream::connect((unbracketed(&self.authority), self.port)).await?;
+            stream.set_nodelay(true)?;
+            tls.connect(self.name.clone(), stream).await
+        };
+        tokio::time::timeout(DIAL_TIMEOUT, dial).await.map_err(|_| {
+            io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {DIAL_TIMEOUT:?}"))
+        })?
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bare = text.trim().trim_start_matches("https://").trim_end_matches('/');
+        let parse = || {
+            let authority: Authority = bare.parse().ok().filter(|_| !bare.contains('@'))?;
+            let name = ServerName::try_from(unbracketed(&authority).to_owned()).ok()?;
+            Some(Self { port: authority.port_u16()?, name, authority })
+        };
+        parse().ok_or_else(|| {
+            Error::Invalid(format!(
+                "{} is not HOST:PORT, such as localhost:8443",
+                crate::pki::quote(text)
+            ))
+        })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.authority.fmt(formatter)
+    }
+}
+
+fn unbracketed(authority: &Authority) -> &str {
+    authority.host().trim_matches(['[', ']'])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_a_host_and_a_port() {
+        for (text, name) in [
+            ("ca.pki.svc:1", "ca.pki.svc"),
+            (" https://[::1]:1/", "::1"),
+            ("10.0.0.1:1", "10.0.0.1"),
+        ] {
+            let address: Address = text.parse().unwrap();
+            assert_eq!((&*address.name.to_str(), address.port), (name, 1));
+        }
+        for text in ["", "ca", "ca:", "ca:70000", "http://ca:1", "me@ca:1", "ca:1/path", "::1:1"] {
+            assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The renewal loop behind both the agent and the resolver.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Streaming};
+use tonic_types::StatusExt;
+
+use super::{Client, Connection, Error, trust::Learnt};
+use crate::{
+    pki::{self, Certificate, Csr, KeyAlgorithm, Name, PrivateKey},
+    proto::{WatchCertificateRequest, WatchCertificateResponse},
+};
+
+/// Keeps a certificate issued for a key that never leaves this process.
+pub struct Renewer {
+    client: Client,
+    request: WatchCertificateRequest,
+    names: Vec<Name>,
+    algorithm: KeyAlgorithm,
+    key: Option<PrivateKey>,
+    /// The newest certificate for `key`.
+    held: Option<Certificate>,
+    watch: Option<Watch>,
+    failures: u32,
+}
+
+/// A key with its certificate.
+#[derive(Clone)]
+pub struct Identity {
+    pub key: PrivateKey,
+    pub leaf: Certificate,
+    /// The leaf, then its intermediates.
+    pub chain: Vec<Certificate>,
+}
+
+/// Everything that the holder should use from now on.
+pub struct Update {
+    pub identity: Identity,
+    pub bundle: Learnt,
+}
+
+struct Watch {
+    connection: Connection,
+    stream: Streaming<WatchCertificateResponse>,
+    key: PrivateKey,
+    opened: Instant,
+    /// How long the next message may take.
+    patience: Duration,
+}
+
+/// The least time that a server is given for a message.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// A stream that lasted this long was a success, and its end starts the backoff afresh.
+const STEADY: Duration = Duration::from_secs(5);
+
+impl Renewer {
+    /// The request's `csr_pem` and `current_serial` are filled in here.
+    pub fn new(client: Client, mut request: WatchCertificateRequest) -> Result<Self, Error> {
+        let names = request.dns_names.iter().chain(&request.ip_addresses);
+        let names = names.map(|name| name.parse()).collect::<Result<_, _>>().map_err(invalid)?;
+        let algorithm = match std::mem::take(&mut request.key_algorithm).as_str() {
+            "" => KeyAlgorithm::default(),
+            named => named.parse().map_err(invalid)?,
+        };
+        let (key, held, watch) = (None, None, None);
+        Ok(Self { client, request, names, algorithm, key, held, watch, failures: 0 })
+    }
+
+    /// Goes on with an earlier process's key and certificate, and says whether they fit the request.
+    pub fn resume(&mut self, identity: &Identity) -> bool {
+        let fits = identity.key.public_key().algorithm() == Some(self.algorithm)
+            && identity.leaf.client_auth() == self.request.client_auth
+            && self.has_our_names(&identity.leaf);
+        if fits {
+            self.key = Some(identity.key.clone());
+            self.held = Some(identity.leaf.clone());
+        }
+        fits
+    }
+
+    /// Waits for the server's next word, which after a reconnection repeats the last one.
+    /// After an error, call again: it backs off, and tries the next server first.
+    pub async fn next(&mut self) -> Result<Update, Error> {
+        loop {
+            let error = match self.receive().await {
+                Ok(update) => return Ok(update),
+                Err(error) => error,
+            };
+            if self.watch.take().is_some_and(|watch| watch.opened.elapsed() >= STEADY) {
+                self.failures = 0;
+            }
+            self.failures = self.failures.saturating_add(1);
+            if !demands_new_key(&error) {
+                self.client.prefer_next();
+                return Err(error);
+            }
+            tracing::warn!("the certificate is revoked: making a new key");
+            (self.key, self.held) = (None, None);
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Update, Error> {
+        let watch = match &mut self.watch {
+            Some(watch) => watch,
+            None => {
+                sleep(pause(self.failures, self.held.as_ref().map(lifetime))).await;
+                let watch = self.open().await?;
+                self.watch.insert(watch)
+            }
+        };
+        let message = timeout(watch.patience, watch.stream.message())
+            .await
+            .map_err(silent)??
+            .ok_or_else(|| Error::Unreachable("the server ended the stream".into()))?;
+
+        let certificate = message.certificate.unwrap_or_default();
+        let chain = Certificate::parse_all(certificate.chain_pem.as_bytes()).map_err(unusable)?;
+        let roots = Certificate::parse_all(message.bundle_pem.as_bytes()).map_err(unusable)?;
+        let identity = Identity::new(watch.key.clone(), chain)
+            .ok_or_else(|| unusable("the certificate is for another key"))?;
+        let leaf = &identity.leaf;
+        // This checks that chain and bundle belong together, not that our clock is right.
+        let during = Timestamp::now().max(leaf.not_before()).min(leaf.not_after());
+        pki::verify(&identity.chain, &roots, None, during).map_err(unusable)?;
+
+        // Renewal is due at two thirds of the life. A server that still answers pings but has
+        // sent nothing by nine tenths is stuck.
+        let left = Duration::try_from(leaf.not_after().duration_since(during)).unwrap_or_default();
+        watch.patience = left.saturating_sub(lifetime(leaf) / 10).max(PATIENCE);
+
+        let connection = watch.connection.clone();
+        if !self.has_our_names(leaf) {
+            return Err(unusable("the certificate is for other names"));
+        }
+        let bundle =
+            self.client.trust.learn(&connection, roots, message.ca_id, message.generation)?;
+        for warning in message.warnings {
+            tracing::warn!(warning, "the certificate differs from the request");
+        }
+        self.held = Some(leaf.clone());
+        Ok(Update { identity, bundle })
+    }
+
+    async fn open(&mut self) -> Result<Watch, Error> {
+        let key = match &self.key {
+            Some(key) => key.clone(),
+            None => self.key.insert(generate_key(self.algorithm).await?).clone(),
+        };
+        let request = WatchCertificateRequest {
+            csr_pem: Csr::create(&key, &self.names).map_err(invalid)?,
+            current_serial: self.held.as_ref().map(Certificate::serial_hex).unwrap_or_default(),
+            ..self.request.clone()
+        };
+        let connection = self.client.connect().await?;
+        let mut certificates = connection.certificates();
+        let reply = timeout(PATIENCE, certificates.watch_certificate(request));
+        let stream = reply.await.map_err(silent)??.into_inner();
+        Ok(Watch { connection, stream, key, opened: Instant::now(), patience: PATIENCE })
+    }
+
+    fn has_our_names(&self, leaf: &Certificate) -> bool {
+        self.names.iter().all(|name| leaf.names().contains(name))
+            && leaf.names().iter().all(|name| self.names.contains(name))
+    }
+}
+
+impl Identity {
+    /// `None` unless the chain starts with a certificate for the key.
+    pub fn new(key: PrivateKey, chain: Vec<Certificate>) -> Option<Self> {
+        let leaf = chain.first().filter(|leaf| leaf.public_key().id() == key.public_key().id())?;
+        Some(Self { leaf: leaf.clone(), key, chain })
+    }
+}
+
+/// Makes a key off the async threads: an RSA key can take seconds.
+pub async fn generate_key(algorithm: KeyAlgorithm) -> Result<PrivateKey, Error> {
+    let key = tokio::task::spawn_blocking(move || PrivateKey::generate(algorithm));
+    key.await.map_err(invalid)?.map_err(invalid)
+}
+
+/// Whether the request itself is at fault, so that repeating it cannot help.
+pub fn is_hopeless(error: &Error) -> bool {
+    match error {
+        Error::Refused(status) => status.code() == Code::InvalidArgument,
+        error => matches!(error, Error::Invalid(_)),
+    }
+}
+
+fn demands_new_key(error: &Error) -> bool {
+    let Error::Refused(status) = error else { return false };
+    status.get_details_error_info().is_some_and(|info| info.reason == "REKEY_REQUIRED")
+}
+
+/// Doubles with each failure, but leaves a short-lived certificate many tries before it expires.
+/// The jitter keeps a restarted server from meeting all its clients at once.
+fn pause(failures: u32, lifetime: Option<Duration>) -> Duration {
+    let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
+    let longest = lifetime.map_or(Duration::from_secs(5), |lifetime| {
+        (lifetime / 100).clamp(Duration::from_secs(1), Duration::from_secs(30))
+    });
+    let full = (Duration::from_millis(200) * (1 << doublings.min(10))).min(longest);
+    let [jitter] = pki::random().unwrap_or([u8::MAX]);
+    full / 2 + full / 2 * u32::from(jitter) / u32::from(u8::MAX)
+}
+
+fn lifetime(leaf: &Certificate) -> Duration {
+    (leaf.not_after().duration_since(leaf.not_before()) - pki::BACKDATE).unsigned_abs()
+}
+
+fn invalid(cause: impl ToString) -> Error {
+    Error::Invalid(cause.to_string())
+}
+
+pub(super) fn unusable(cause: impl std::fmt::Display) -> Error {
+    Error::Unusable(format!("cannot use what the server sent: {cause}"))
+}
+
+fn silent(_: tokio::time::error::Elapsed) -> Error {
+    Error::Unreachable("the server sent no certificate in time".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_grow_vary_and_stay_within_the_certificates_means() {
+        let (minute, year) = (Duration::from_secs(60), Duration::from_secs(365 * 86_400));
+        assert_eq!(pause(0, Some(year)), Duration::ZERO);
+        assert!(pause(1, Some(year)) <= Duration::from_millis(200));
+        assert!(pause(u32::MAX, Some(minute)) <= Duration::from_secs(1));
+        let late: Vec<_> = (0..50).map(|_| pause(u32::MAX, Some(year))).collect();
+        assert!(late.iter().all(|pause| (15..=30).contains(&pause.as_secs())));
+        assert!(late.iter().any(|pause| *pause != late[0]));
+    }
+}

@@ -1,0 +1,204 @@
+//! Which roots vouch for the server: the newest word of either the CA or the operator.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use rustls::{ClientConfig, RootCertStore, crypto::aws_lc_rs};
+use serde::{Deserialize, Serialize};
+use tokio_rustls::TlsConnector;
+
+use super::{Connection, Error, source::Source};
+use crate::pki::{self, Certificate};
+
+/// The CA file, and what verified servers have said since.
+pub struct Trust {
+    file: Source,
+    learnt: Mutex<Option<Learnt>>,
+}
+
+/// A bundle from a verified server.
+#[derive(Clone, PartialEq)]
+pub struct Learnt {
+    pub roots: Vec<Certificate>,
+    pub provenance: Provenance,
+}
+
+/// What must be kept beside a bundle for a later process to go on from it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    pub ca_id: String,
+    pub generation: u64,
+    /// The bundle outranks the CA file for as long as the file has this hash.
+    ca_file_hash: String,
+    /// The keys that have left the bundle. A mounted CA file lags, and must not bring them back.
+    dropped: BTreeSet<String>,
+}
+
+/// What to verify the next connection with.
+pub struct Roots {
+    pub certificates: Vec<Certificate>,
+    pub file_hash: String,
+}
+
+impl Trust {
+    pub(super) fn new(file: Source) -> Self {
+        Self { file, learnt: Mutex::default() }
+    }
+
+    pub async fn roots(&self) -> Result<Roots, Error> {
+        let file = self.file.read().await.and_then(|bytes| {
+            Certificate::parse_all(&bytes).map_err(|cause| self.file.unusable(cause))
+        });
+        match (file, &*self.learnt()) {
+            (Ok(file), None) => Ok(Roots { file_hash: hash(&file), certificates: file }),
+            (Ok(file), Some(learnt)) => Ok(learnt.weigh(file)),
+            (Err(error), None) => Err(error),
+            (Err(error), Some(learnt)) => {
+                tracing::warn!(%error, "going on with the last bundle");
+                let file_hash = learnt.provenance.ca_file_hash.clone();
+                Ok(Roots { certificates: learnt.roots.clone(), file_hash })
+            }
+        }
+    }
+
+    /// Trusts `roots` from now on. Taking the connection shows that their sender was verified.
+    pub fn learn(
+        &self,
+        from: &Connection,
+        roots: Vec<Certificate>,
+        ca_id: String,
+        generation: u64,
+    ) -> Result<Learnt, Error> {
+        let ca_file_hash = from.ca_file_hash.clone();
+        let provenance = Provenance { ca_id, generation, ca_file_hash, dropped: BTreeSet::new() };
+        let mut learnt = self.learnt();
+        let next = Learnt { roots, provenance }.after(learnt.as_ref())?;
+        Ok(learnt.insert(next).clone())
+    }
+
+    /// Goes on from what an earlier process learnt.
+    pub fn resume(&self, learnt: Learnt) {
+        *self.learnt() = Some(learnt);
+    }
+
+    fn learnt(&self) -> MutexGuard<'_, Option<Learnt>> {
+        self.learnt.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl std::fmt::Debug for Trust {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.file.fmt(formatter)
+    }
+}
+
+impl Learnt {
+    fn after(mut self, earlier: Option<&Self>) -> Result<Self, Error> {
+        let Some(earlier) = earlier else { return Ok(self) };
+        let (new, old) = (&mut self.provenance, &earlier.provenance);
+        new.dropped.clone_from(&old.dropped);
+        if new.ca_id == old.ca_id {
+            if new.generation < old.generation {
+                return Err(Error::Unusable(format!(
+                    "the server's bundle is generation {}, and {} is held already: it lags \
+                     behind the others, or was restored from an old backup",
+                    new.generation, old.generation
+                )));
+            }
+            new.dropped.extend(earlier.roots.iter().map(key_id));
+        }
+        for root in &self.roots {
+            new.dropped.remove(&key_id(root));
+        }
+        Ok(self)
+    }
+
+    /// A changed file replaces the bundle rather than adding to it, because changing the file is
+    /// how an operator withdraws a leaked root from a client that missed the news.
+    fn weigh(&self, mut file: Vec<Certificate>) -> Roots {
+        let file_hash = hash(&file);
+        file.retain(|root| !self.provenance.dropped.contains(&key_id(root)));
+        let outranked = file_hash == self.provenance.ca_file_hash || file.is_empty();
+        Roots { certificates: if outranked { self.roots.clone() } else { file }, file_hash }
+    }
+}
+
+impl Roots {
+    pub(super) fn connector(&self) -> Result<TlsConnector, Error> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(self.certificates.iter().map(|root| root.der().into()));
+        let mut config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(|cause| Error::Invalid(cause.to_string()))?
+            .with_root_certificates(store)
+            .with_no_client_auth();
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Arc::new(config).into())
+    }
+}
+
+/// Of the certificates and not the bytes, so that saving the file in another way is no change.
+fn hash(file: &[Certificate]) -> String {
+    hex::encode(pki::sha256(pki::chain_pem(file).as_bytes()))
+}
+
+fn key_id(root: &Certificate) -> String {
+    hex::encode(root.public_key().id().0)
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::{SignedDuration, Timestamp};
+
+    use super::*;
+    use crate::pki::{Issuer, KeyAlgorithm};
+
+    fn roots<const N: usize>() -> [Certificate; N] {
+        let day = SignedDuration::from_hours(24);
+        let root = || Issuer::new_root(KeyAlgorithm::default(), Timestamp::now(), day).unwrap();
+        std::array::from_fn(|_| root().certificate().clone())
+    }
+
+    fn learnt(ca_id: &str, generation: u64, roots: &[&Certificate], file: &Certificate) -> Learnt {
+        let provenance = Provenance {
+            ca_id: ca_id.into(),
+            generation,
+            ca_file_hash: hash(std::slice::from_ref(file)),
+            dropped: BTreeSet::new(),
+        };
+        Learnt { roots: roots.iter().copied().cloned().collect(), provenance }
+    }
+
+    fn trusts(learnt: &Learnt, file: &[&Certificate], expected: &Certificate) -> bool {
+        let roots = learnt.weigh(file.iter().copied().cloned().collect());
+        roots.certificates == std::slice::from_ref(expected)
+    }
+
+    #[test]
+    fn a_dropped_root_stays_dropped_though_a_lagging_file_lists_it() {
+        let [first, second, third] = &roots();
+        let earlier = learnt("ca", 2, &[first, second], first);
+        let now = learnt("ca", 3, &[third], first).after(Some(&earlier)).unwrap();
+        assert!(trusts(&now, &[first], third));
+        assert!(trusts(&now, &[first, second], third));
+        assert!(trusts(&now, &[second, third], third));
+    }
+
+    #[test]
+    fn a_changed_file_replaces_the_learnt_bundle() {
+        let [leaked, fresh] = &roots();
+        assert!(trusts(&learnt("ca", 1, &[leaked], leaked), &[fresh], fresh));
+    }
+
+    #[test]
+    fn only_another_ca_may_have_a_lower_generation() {
+        let [ours, theirs] = &roots();
+        let held = learnt("ca", 5, &[ours], ours);
+        assert!(learnt("ca", 4, &[ours], ours).after(Some(&held)).is_err());
+        assert!(learnt("ca", 5, &[ours], ours).after(Some(&held)).is_ok());
+        let moved = learnt("other", 1, &[theirs], theirs).after(Some(&held)).unwrap();
+        assert!(trusts(&moved, &[ours], ours), "the operator may move back");
+    }
+}
