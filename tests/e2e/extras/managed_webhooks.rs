@@ -102,7 +102,7 @@ fn the_service_owns_the_given_configurations_and_fights_nobody() {
     eventually("the problem goes", || status(&service)["problems"].is_null());
 
     // The API server calls the webhook under the next root.
-    service.cli(&["rotate", "--wait", "--yes"]).ok();
+    rotate(&service);
     assert_eq!(decoded(&advice()["webhooks"][0]["clientConfig"]["caBundle"]), service.bundle());
     plane.create(json!({"kind": "Namespace", "metadata": {"name": "shop", "labels": {"shop.example.com/webhooks": "enabled"}}}));
     plane.create(json!({"kind": "Service", "metadata": {"namespace": "shop", "name": "webhook"}, "spec": {"ports": [{"port": 9443}]}}));

@@ -61,6 +61,22 @@ fn status(service: &Service) -> Value {
     service.grpcurl("AdminService/GetStatus", json!({})).unwrap()
 }
 
+/// Starts a service's first rotation, and waits for the switch.
+#[track_caller]
+fn rotate(service: &Service) {
+    service.grpcurl("AuthorityService/RotateAuthority", json!({})).unwrap();
+    wait_for_switch(service);
+}
+
+#[track_caller]
+fn wait_for_switch(service: &Service) {
+    eventually("the switch", || {
+        let status = status(service);
+        let switched = status["authorities"].to_string().contains("AUTHORITY_STATE_PREVIOUS");
+        if switched { Ok(()) } else { Err(status["rotation"].clone()) }
+    });
+}
+
 /// Waits until the service has this many targets of a kind, and no target of any kind lags.
 #[track_caller]
 fn settled(service: &Service, kind: &str, targets: u64) -> Value {

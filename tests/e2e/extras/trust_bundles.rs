@@ -68,7 +68,7 @@ fn a_bundle_follows_its_sources_and_keeps_their_last_good_content_through_a_rest
     wait_for_event(&plane, "all", "SourceMissing");
     writes_nothing(&plane, || service.restart());
     let old = service.bundle();
-    service.cli(&["rotate", "--wait", "--yes"]).ok();
+    rotate(&service);
     eventually("a second root", || service.bundle() != old);
     everywhere(&service, "");
     plane.create(secret);
@@ -206,9 +206,7 @@ fn copies_follow_the_namespaces_and_a_rotation_waits_for_them() {
     });
     throughout(QUIET, "the rotation waits", || rotation()["phase"] == "ROTATION_PHASE_CONFIRMING");
     plane.delete("ConfigMap", "new/ours");
-    eventually("the switch", || {
-        status(&service)["authorities"].to_string().contains("AUTHORITY_STATE_PREVIOUS")
-    });
+    wait_for_switch(&service);
     holds(&plane, "new/ours", "ca.pem", Some(&service.bundle()));
 
     plane.patch("TrustBundle", "ours", json!({"spec": {"target": {"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "Like"}]}}}}));

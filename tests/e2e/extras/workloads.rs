@@ -18,7 +18,7 @@ fn a_real_change_causes_one_rollout_and_nothing_else_causes_any() {
             .contains("restart-on-change and mount-bundle are disabled");
         if named && status["problems"].is_null() { Ok(()) } else { Err(status) }
     });
-    service.cli(&["rotate", "--wait", "--yes"]).ok();
+    rotate(&service);
     plane.install(&["--workloads"]);
 
     plane.create(json!({
