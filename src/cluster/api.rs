@@ -226,6 +226,11 @@ impl ApiError {
         matches!(self, Self::Status { code: 409, .. })
     }
 
+    /// Whether the API server as a whole is away or asks for less.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Status { code: 429 | 503, .. })
+    }
+
     pub fn is_gone(&self) -> bool {
         matches!(self, Self::Status { code: 410, .. })
     }

@@ -86,12 +86,7 @@ impl Injector {
             let value = self.value(&injection.bundle);
             let mut operations = injection.stamp.operations();
             operations.extend(held.slots.iter().map(|slot| json!({"op": "add", "path": format!("{}/{}", slot.parent, slot.field), "value": value})));
-            if let Err(failure) = target.patch(self.resource, &target.key.clone(), operations).await
-            {
-                // The object may have changed shape, or be immutable. The long way finds out, and says so.
-                tracing::debug!(object = %target.key, "reading it again: {failure}");
-                return Err(Failure::Stale);
-            }
+            target.patch(self.resource, &target.key.clone(), operations).await.map_err(Failure::read_again)?;
             held.stamp = injection.stamp;
         }
         target.remember(held);

@@ -75,10 +75,7 @@ impl Kind for Root {
         ))
     }
 
-    fn holds_leaves(&self) -> bool {
-        // It holds none, but those that do get their state through the gate.
-        true
-    }
+    
 }
 
 impl Root {

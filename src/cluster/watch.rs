@@ -97,16 +97,18 @@ impl Watcher {
                 // A newcomer needs a list of its own.
                 _ = observers.changed() => continue,
             };
-            if error.is_not_found() {
+            let plural = self.resource.plural;
+            let problem = if error.is_not_found() {
                 for change in [Change::Listing, Change::Listed, Change::Missing] {
                     self.tell(&change);
                 }
-                self.set_problem(Some(format!(
-                    "the cluster has no resource {}: install its CustomResourceDefinition",
-                    self.resource.plural
-                )));
-            } else if !error.is_gone() || self.failures > 2 {
-                self.set_problem(Some(format!("cannot watch {}: {error}", self.resource.plural)));
+                format!("the cluster has no resource {plural}: install its CustomResourceDefinition")
+            } else {
+                format!("cannot watch {plural}: {error}")
+            };
+            // An expired version is routine, and so is a CRD that the installer is about to create.
+            if !(error.is_gone() || error.is_not_found()) || self.failures > 2 {
+                self.set_problem(Some(problem));
             }
             sleep(backoff(Self::FIRST_PAUSE, Self::LONGEST_PAUSE, self.failures)).await;
             self.failures = self.failures.saturating_add(1);

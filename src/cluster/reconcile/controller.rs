@@ -45,6 +45,7 @@ struct Progress {
 const ROUTINE_TURNS: usize = 16;
 /// Room beside a fan-out, and beside writes that hang in an admission webhook.
 const ALL_TURNS: usize = 32;
+const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 /// How soon a step of the wall clock is noticed.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 
@@ -240,7 +241,7 @@ impl Controller {
                 |state: &State| (state.authorities.ca_id.clone(), state.authorities.generation);
             let leaves = |state: &State| (state.authorities_version, state.revocations);
             (kind.carries_bundle() && bundle(before) != bundle(now))
-                || (kind.holds_leaves() && leaves(before) != leaves(now))
+                || ((kind.holds_leaves() || kind.opens_gate()) && leaves(before) != leaves(now))
         });
         if concerned {
             let mut ledger = lock(&self.0.ledger);
@@ -296,8 +297,10 @@ impl Controller {
                 "service-ca failed on this object; its log has the details",
             ))
         });
-        if let Err(failure) = &result
-            && lock(ledger).is_notable(&target.key, failure)
+        if matches!(result, Err(Failure::Outage(_))) {
+            // Keeping the turn slows the kind down however many targets it has. The watch reports the outage.
+            tokio::time::sleep(OUTAGE_PAUSE).await;
+        } else if let Err(failure) = &result && lock(ledger).is_notable(&target.key, failure)
         {
             target.warn(failure.reason(), &failure.to_string());
         }

@@ -72,12 +72,15 @@ pub enum Outcome {
     Waiting,
 }
 
-/// Why a target is not current. All but the first show in the status and as a warning Event.
+/// Why a target is not current. All but the first show in the status, and all but the first two as an Event.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     /// It is read again at once.
     #[error("it changed while it was being written")]
     Stale,
+    /// The API server is away or overloaded, so the whole kind slows down.
+    #[error("{0}")]
+    Outage(String),
     /// Tried again with backoff. `reason` is the Event's, in CamelCase.
     #[error("{message}")]
     Retry { reason: &'static str, message: String },
@@ -97,9 +100,15 @@ impl Failure {
         Self::Refused { reason, message: message.to_string() }
     }
 
+    /// For a write made without a read: the object may have changed shape, and reading it finds out.
+    pub fn read_again(self) -> Self {
+        if matches!(self, Self::Outage(_)) { self } else { Self::Stale }
+    }
+
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Stale => "Conflict",
+Self::Outage(_) => "Outage",
             Self::Retry { reason, .. } | Self::Refused { reason, .. } => reason,
             Self::Contested => "Contested",
         }
@@ -111,6 +120,7 @@ impl From<ApiError> for Failure {
         match error {
             ApiError::Name(_) => Self::refused("InvalidName", error),
             _ if error.is_conflict() => Self::Stale,
+_ if error.is_outage() => Self::Outage(error.to_string()),
             _ => Self::retry("WriteFailed", error),
         }
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{Controller, Failure};
 use crate::authority::State;
-use crate::cluster::api::ApiError;
+
 use crate::cluster::bundles::Named;
 use crate::cluster::context::Context;
 use crate::cluster::events::Severity;
@@ -57,9 +57,9 @@ impl Target {
     pub async fn get(&mut self, resource: Resource, key: &Key) -> Result<Option<Value>, Failure> {
         // Registered first, so that no change can slip in between the read and the watch.
         self.controller.depend(&self.key, resource, key, None);
-        let object = self.context.api.get(resource, key).await.map_err(|error| match error {
-            ApiError::Name(_) => error.into(),
-            _ => Failure::retry("ReadFailed", error),
+        let object = self.context.api.get(resource, key).await.map_err(|error| match error.into() {
+            Failure::Retry { message, .. } => Failure::retry("ReadFailed", message),
+other => other,
         })?;
         let version =
             object.as_ref().map_or("", |object| text(object, "/metadata/resourceVersion"));

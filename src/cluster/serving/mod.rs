@@ -105,11 +105,11 @@ async fn follow_bundle(target: &mut Target, held: &mut Held) -> Result<(), Failu
         operations.extend(data.into_iter().map(
             |(key, value)| json!({"op": "add", "path": format!("/data/{key}"), "value": value}),
         ));
-        // Whatever went wrong, the long way meets it again and tells the Service.
+        
         target
             .patch(Resource::SECRET, &held.secret, operations)
             .await
-            .map_err(|_| Failure::Stale)?;
+            .map_err(Failure::read_again)?;
         held.stamp = stamp;
     }
     Ok(())
@@ -287,10 +287,9 @@ async fn mark_service(
             set_openshift(&mut wanted, &meta, ERROR, None);
             set_openshift(&mut wanted, &meta, ERROR_COUNT, None);
         }
-        // The count is of different errors: counting tries would be a write at rest.
-        Err(failure)
-            if *failure == Failure::Stale
-                || meta.openshift(ERROR) == Some(failure.to_string().trim()) => {}
+        Err(Failure::Stale | Failure::Outage(_)) => {}
+// The count is of different errors: counting tries would be a write at rest.
+Err(failure) if meta.openshift(ERROR) == Some(failure.to_string().trim()) => {}
         Err(failure) => {
             let count = meta
                 .openshift(ERROR_COUNT)
