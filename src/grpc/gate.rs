@@ -1,21 +1,15 @@
 //! What every call passes: its credential is checked, and it takes one of a bounded set of places.
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{hash::Hash, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use futures::FutureExt;
 use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
-use hyper::body::{Body as HttpBody, Frame, Incoming};
+use hyper::body::Incoming;
 use tokio::time::timeout;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 
 use super::{
+    body::{Reply, Upload},
     connections::Call,
     pool::{Place, Pool},
     services::Services,
@@ -24,6 +18,8 @@ use crate::authority::{Ca, Error};
 
 pub const MAX_STREAMS: u16 = 8192;
 const MAX_CALLS: usize = 2048;
+/// Each may buffer a message of the largest size.
+const MAX_LARGE_REQUESTS: usize = 32;
 /// Ends a call whose request never arrives. A stream must only begin within it.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -75,6 +71,7 @@ pub struct Gate {
     public_streams: Pool,
     calls: Pool,
     streams: Pool,
+    large_requests: Pool,
     stop: CancellationToken,
 }
 
@@ -88,6 +85,7 @@ impl Gate {
             public_streams: Pool::new(MAX_STREAMS.into()),
             calls: Pool::new(MAX_CALLS),
             streams: Pool::new(MAX_STREAMS.into()),
+            large_requests: Pool::new(MAX_LARGE_REQUESTS),
             stop,
         }
     }
@@ -104,78 +102,52 @@ impl Gate {
             Ok(Err(error)) => (Status::from(error).into_http(), None),
             Err(_) => (Status::deadline_exceeded("the call took too long").into_http(), None),
         };
-        let stop = lane.is_stream().then(|| Box::pin(self.stop.child_token().cancelled_owned()));
-        response.map(|body| Reply { body, stop, _place: place, _call: call })
+        let stop = lane.is_stream().then(|| self.stop.child_token());
+        response.map(|body| Reply::new(body, call, place, stop))
     }
 
     /// Refuses before the request's message is read, so that a refusal costs little.
     async fn pass(
-        &self,
+        self: &Arc<Self>,
         mut request: Request<Incoming>,
         lane: Lane,
         call: &Call,
     ) -> Result<(Response<Body>, Place), Error> {
-        let pool = match lane {
-            Lane::Health => &self.health,
-            Lane::PublicCall => &self.public_calls,
-            Lane::PublicStream => &self.public_streams,
-            Lane::Call => &self.calls,
-            Lane::Stream => &self.streams,
+        let (pool, what) = match lane {
+            Lane::Health => (&self.health, "health checks"),
+            Lane::PublicCall => (&self.public_calls, "calls"),
+            Lane::PublicStream => (&self.public_streams, "streams"),
+            Lane::Call => (&self.calls, "calls"),
+            Lane::Stream => (&self.streams, "streams"),
         };
-        let place = if lane.is_public() {
-            pool.take(call.peer().ip())
-        } else {
-            let session =
-                self.ca.authenticate(bearer(request.headers()), Some(call.peer())).await?;
-            call.mark_authenticated();
-            let place = pool.take(&session.caller.name);
-            request.extensions_mut().insert(session);
-            place
-        };
-        let Some(place) = place else {
-            let what = if lane.is_stream() { "open streams" } else { "calls under way" };
-            let error = Error::Overloaded(format!("too many {what}; try again later"));
-            self.ca.counters().refused(&error);
-            return Err(error);
-        };
+        let peer = call.peer();
+        if lane.is_public() {
+            let place = self.take(pool, peer.ip(), what)?;
+            return Ok((self.services.call(request.map(Body::new)).await, place));
+        }
+        let session = self.ca.authenticate(bearer(request.headers()), Some(peer)).await?;
+        call.mark_authenticated();
+        let place = self.take(pool, &session.caller.name, what)?;
+        let (gate, caller) = (self.clone(), session.caller.name.clone());
+        let make_room = move || Ok(gate.take(&gate.large_requests, &caller, "large requests")?);
+        request.extensions_mut().insert(session);
+        let request = request.map(|body| Body::new(Upload::new(body, make_room)));
         Ok((self.services.call(request).await, place))
+    }
+
+    fn take(&self, pool: &Pool, holder: impl Hash, what: &str) -> Result<Place, Error> {
+        pool.take(holder).ok_or_else(|| {
+            let error =
+                Error::Overloaded(format!("too many {what} are under way: try again later"));
+            self.ca.counters().refused(&error);
+            error
+        })
     }
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
-}
-
-/// A response's body, which keeps the call's place until it has been sent.
-pub struct Reply {
-    body: Body,
-    /// Ends a stream at shutdown with a status that tells the client to come back.
-    stop: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
-    _place: Option<Place>,
-    _call: Call,
-}
-
-impl HttpBody for Reply {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        if self.stop.take_if(|stop| stop.poll_unpin(context).is_ready()).is_some() {
-            self.body = Body::empty();
-            let mut trailers = HeaderMap::new();
-            Status::unavailable("the server is shutting down").add_header(&mut trailers)?;
-            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
-        }
-        Pin::new(&mut self.body).poll_frame(context)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! of the [`services`], which turns wire types into domain types with [`parse`] and back with
 //! [`render`].
 
+mod body;
 mod connections;
 mod gate;
 mod identity;

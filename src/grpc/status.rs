@@ -16,15 +16,13 @@ const MAX_TEXT_BYTES: usize = 1000;
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let info = |reason| ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
-        let violation = |field: &str, cause: &str| {
-            ErrorDetails::with_bad_request_violation(field, shorten(cause))
-        };
         let (code, details) = match &error {
-            Error::Invalid { field, cause } => {
-                (Code::InvalidArgument, Some(violation(field, cause)))
-            }
+            Error::Invalid { field, cause } => (
+                Code::InvalidArgument,
+                Some(ErrorDetails::with_bad_request_violation(*field, shorten(cause))),
+            ),
             Error::KeyRevoked => {
-                (Code::InvalidArgument, Some(violation("csr_pem", &error.to_string())))
+                return Error::Invalid { field: "csr_pem", cause: error.to_string() }.into();
             }
             Error::Unauthenticated(_) => (Code::Unauthenticated, None),
             Error::Denied(_) => (Code::PermissionDenied, None),

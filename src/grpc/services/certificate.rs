@@ -16,7 +16,7 @@ impl CertificateService for Api {
         request: Request<IssueCertificateRequest>,
     ) -> Answer<IssueCertificateResponse> {
         let (session, request) = open(request)?;
-        let order = self.audited(&session, "issue", parse::order(&request)).await?;
+        let order = self.audited(&session, "issue", parse::order(request)).await?;
         Ok(Response::new(render::issued(self.ca.issue(&session, order).await?)))
     }
 

@@ -6,7 +6,6 @@ mod certificate;
 mod health;
 mod trust;
 
-use hyper::body::Incoming;
 use tonic::{Request, Response, Status, body::Body, service::Routes};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::server::{Builder as Reflection, Error as ReflectionError};
@@ -57,7 +56,7 @@ impl Services {
         Ok(Self { certificates, rest })
     }
 
-    pub async fn call(&self, request: http::Request<Incoming>) -> http::Response<Body> {
+    pub async fn call(&self, request: http::Request<Body>) -> http::Response<Body> {
         let Ok(response) = if request.uri().path().starts_with("/serviceca.v1.CertificateService/")
         {
             self.certificates.clone().oneshot(request).await

@@ -1,0 +1,94 @@
+//! The bodies of a call, which hold its places for as long as they take up memory.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use http::HeaderMap;
+use hyper::body::{Body as HttpBody, Frame, Incoming};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tonic::{Status, body::Body};
+
+use super::{connections::Call, pool::Place};
+
+/// More than any everyday request, and little enough for every call to buffer at once.
+const SMALL_REQUEST: usize = 32 * 1024;
+
+/// A request's body. Past [`SMALL_REQUEST`] it is read only if `make_room` finds it a place.
+pub struct Upload<F> {
+    body: Incoming,
+    received: usize,
+    make_room: F,
+    place: Option<Place>,
+}
+
+impl<F: Fn() -> Result<Place, Status>> Upload<F> {
+    pub fn new(body: Incoming, make_room: F) -> Self {
+        Self { body, received: 0, make_room, place: None }
+    }
+}
+
+impl<F: Fn() -> Result<Place, Status> + Unpin> HttpBody for Upload<F> {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context)).transpose();
+        let frame = frame.map_err(|error| Status::from_error(error.into()))?;
+        let size = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        self.received = self.received.saturating_add(size);
+        if self.received > SMALL_REQUEST && self.place.is_none() {
+            self.place = Some((self.make_room)()?);
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+}
+
+/// A response's body, which keeps the call's place until it has been sent.
+pub struct Reply {
+    body: Body,
+    stop: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    _place: Option<Place>,
+    _call: Call,
+}
+
+impl Reply {
+    /// `stop` ends a stream with a status that tells the client to come back.
+    pub fn new(
+        body: Body,
+        call: Call,
+        place: Option<Place>,
+        stop: Option<CancellationToken>,
+    ) -> Self {
+        let stop = stop.map(|stop| Box::pin(stop.cancelled_owned()));
+        Self { body, stop, _place: place, _call: call }
+    }
+}
+
+impl HttpBody for Reply {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if self.stop.take_if(|stop| stop.poll_unpin(context).is_ready()).is_some() {
+            self.body = Body::empty();
+            let mut trailers = HeaderMap::new();
+            Status::unavailable("the server is shutting down").add_header(&mut trailers)?;
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+        }
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
