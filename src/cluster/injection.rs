@@ -86,7 +86,10 @@ impl Injector {
             let value = self.value(&injection.bundle);
             let mut operations = injection.stamp.operations();
             operations.extend(held.slots.iter().map(|slot| json!({"op": "add", "path": format!("{}/{}", slot.parent, slot.field), "value": value})));
-            target.patch(self.resource, &target.key.clone(), operations).await.map_err(Failure::read_again)?;
+            target
+                .patch(self.resource, &target.key.clone(), operations)
+                .await
+                .map_err(Failure::read_again)?;
             held.stamp = injection.stamp;
         }
         target.remember(held);

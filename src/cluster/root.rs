@@ -74,8 +74,6 @@ impl Kind for Root {
                 },
         ))
     }
-
-    
 }
 
 impl Root {

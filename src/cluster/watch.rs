@@ -102,7 +102,9 @@ impl Watcher {
                 for change in [Change::Listing, Change::Listed, Change::Missing] {
                     self.tell(&change);
                 }
-                format!("the cluster has no resource {plural}: install its CustomResourceDefinition")
+                format!(
+                    "the cluster has no resource {plural}: install its CustomResourceDefinition"
+                )
             } else {
                 format!("cannot watch {plural}: {error}")
             };

@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::{
     net::TcpSocket,
     select,
@@ -58,6 +58,8 @@ async fn serve(args: &Args) -> Result<()> {
     let location = args.storage.location()?;
     let stop = stop_on_signal()?;
     raise_file_limit();
+    // Once handled, a limit on file size fails a write as a full disk does, and kills nothing.
+    drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
 
     // Bound now, so that a port in use stops us before a CA is made. It listens once it can answer.
     let grpc_socket = bind("--listen", args.listen)?;

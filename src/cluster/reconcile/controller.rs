@@ -300,7 +300,8 @@ impl Controller {
         if matches!(result, Err(Failure::Outage(_))) {
             // Keeping the turn slows the kind down however many targets it has. The watch reports the outage.
             tokio::time::sleep(OUTAGE_PAUSE).await;
-        } else if let Err(failure) = &result && lock(ledger).is_notable(&target.key, failure)
+        } else if let Err(failure) = &result
+            && lock(ledger).is_notable(&target.key, failure)
         {
             target.warn(failure.reason(), &failure.to_string());
         }

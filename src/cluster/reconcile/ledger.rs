@@ -250,7 +250,9 @@ impl Ledger {
             Ok(Outcome::Current | Outcome::Waiting) | Err(Failure::Refused { .. }) => {}
             Ok(Outcome::Until(at)) => self.reviews.set(key, at),
             Err(Failure::Stale) if !notable => entry.again = Some(Priority::Urgent),
-            Err(Failure::Stale | Failure::Outage(_) | Failure::Retry { .. }) => self.retries.set(key, retry_at()),
+            Err(Failure::Stale | Failure::Outage(_) | Failure::Retry { .. }) => {
+                self.retries.set(key, retry_at())
+            }
             Err(Failure::Contested) => {
                 self.retries.set(key, turn.history.repairs.next_at().unwrap_or_else(retry_at))
             }

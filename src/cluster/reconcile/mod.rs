@@ -108,7 +108,7 @@ impl Failure {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Stale => "Conflict",
-Self::Outage(_) => "Outage",
+            Self::Outage(_) => "Outage",
             Self::Retry { reason, .. } | Self::Refused { reason, .. } => reason,
             Self::Contested => "Contested",
         }
@@ -120,7 +120,7 @@ impl From<ApiError> for Failure {
         match error {
             ApiError::Name(_) => Self::refused("InvalidName", error),
             _ if error.is_conflict() => Self::Stale,
-_ if error.is_outage() => Self::Outage(error.to_string()),
+            _ if error.is_outage() => Self::Outage(error.to_string()),
             _ => Self::retry("WriteFailed", error),
         }
     }

@@ -57,10 +57,11 @@ impl Target {
     pub async fn get(&mut self, resource: Resource, key: &Key) -> Result<Option<Value>, Failure> {
         // Registered first, so that no change can slip in between the read and the watch.
         self.controller.depend(&self.key, resource, key, None);
-        let object = self.context.api.get(resource, key).await.map_err(|error| match error.into() {
-            Failure::Retry { message, .. } => Failure::retry("ReadFailed", message),
-other => other,
-        })?;
+        let object =
+            self.context.api.get(resource, key).await.map_err(|error| match error.into() {
+                Failure::Retry { message, .. } => Failure::retry("ReadFailed", message),
+                other => other,
+            })?;
         let version =
             object.as_ref().map_or("", |object| text(object, "/metadata/resourceVersion"));
         self.controller.depend(&self.key, resource, key, Some(version));

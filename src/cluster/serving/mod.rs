@@ -105,7 +105,7 @@ async fn follow_bundle(target: &mut Target, held: &mut Held) -> Result<(), Failu
         operations.extend(data.into_iter().map(
             |(key, value)| json!({"op": "add", "path": format!("/data/{key}"), "value": value}),
         ));
-        
+
         target
             .patch(Resource::SECRET, &held.secret, operations)
             .await
@@ -288,8 +288,8 @@ async fn mark_service(
             set_openshift(&mut wanted, &meta, ERROR_COUNT, None);
         }
         Err(Failure::Stale | Failure::Outage(_)) => {}
-// The count is of different errors: counting tries would be a write at rest.
-Err(failure) if meta.openshift(ERROR) == Some(failure.to_string().trim()) => {}
+        // The count is of different errors: counting tries would be a write at rest.
+        Err(failure) if meta.openshift(ERROR) == Some(failure.to_string().trim()) => {}
         Err(failure) => {
             let count = meta
                 .openshift(ERROR_COUNT)
