@@ -16,6 +16,7 @@ use std::{path::Path, sync::Arc};
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use tokio::sync::RwLock;
 
 use self::{directory::Directory, engine::Engine, reader::Reader};
 pub use self::{
@@ -34,8 +35,8 @@ use crate::pki::{AuthorityId, Serial};
 #[derive(Clone)]
 pub struct Sled {
     engine: Arc<Engine>,
-    /// Each running backup holds a clone, and pruning waits until none does.
-    backups: Arc<Arc<()>>,
+    /// Running backups share it, and pruning is put off while any does.
+    backups: Arc<RwLock<()>>,
 }
 
 impl Sled {
@@ -115,18 +116,12 @@ impl Backend for Sled {
     }
 
     async fn prune(&self, before: Timestamp) -> Result<u64> {
-        let backups = self.backups.clone();
-        self.run(move |engine| {
-            engine.write(|writer| match Arc::strong_count(&*backups) {
-                1 => writer.prune(before),
-                _ => Ok(0),
-            })
-        })
-        .await
+        let Ok(_no_backups) = self.backups.try_write() else { return Ok(0) };
+        self.run(move |engine| engine.write(|writer| writer.prune(before))).await
     }
 
     async fn snapshot(&self) -> Result<Snapshot> {
-        let running = Arc::clone(&*self.backups);
+        let running = self.backups.clone().read_owned().await;
         let (control, tally) = self.run(Engine::state).await?;
         let start = (self.clone(), running, Some(Vec::new()));
         let entries = stream::try_unfold(start, move |(sled, running, cursor)| async move {
