@@ -12,6 +12,7 @@ use zeroize::Zeroizing;
 
 pub use crate::store::write_atomically;
 use crate::{
+    cluster::Cluster,
     pki::{self, SealKey},
     store::{Location, create_atomically},
 };
@@ -54,12 +55,28 @@ impl StorageArgs {
 
     /// Finds the seal key. With `create`, which is for an empty store, makes one where it is missing
     /// from its default place.
-    pub async fn seal_key(&self, create: bool) -> Result<SealKey> {
+    pub async fn seal_key(&self, cluster: Option<&Cluster>, create: bool) -> Result<SealKey> {
         if let Some(path) = &self.seal_key_file {
             return read_seal_key(path);
         }
+        if let Some(cluster) = cluster.filter(|cluster| cluster.in_pod()) {
+            return cluster.seal_key(create).await?.with_context(|| {
+                let remedy = match create {
+                    true => "create it with `openssl rand -base64 32` as its seal.key",
+                    false => "put it back, or restore a backup into an empty store",
+                };
+                format!("the Secret {}/service-ca-seal is missing: {remedy}", cluster.namespace())
+            });
+        }
         let path = self.data_dir.join("seal.key");
         if !path.try_exists().with_context(|| format!("cannot read {}", path.display()))? {
+            // A key made here would be one replica's alone, and gone with its directory.
+            if matches!(self.location()?, Location::Postgres { .. }) {
+                bail!(
+                    "PostgreSQL needs --seal-key-file, the same for every replica: for a new CA, \
+                     make one with `openssl rand -base64 32`"
+                );
+            }
             if !create {
                 bail!(
                     "the seal key {} is missing, and the store cannot be opened without it: put it \

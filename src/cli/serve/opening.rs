@@ -78,7 +78,7 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
         None => {}
     }
 
-    let seal_key = args.storage.seal_key(empty).await?;
+    let seal_key = args.storage.seal_key(cluster, empty).await?;
     args.storage.create_data_dir()?;
     if args.recover_authorities {
         store::recover_authorities(location, &seal_key).await?;

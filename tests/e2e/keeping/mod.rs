@@ -1,1 +1,3 @@
 //! Nothing acknowledged is lost: stores, faults, backups and replicas.
+
+pub mod database;

@@ -1,0 +1,42 @@
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use super::PodArgs;
+use crate::{
+    authority,
+    cli::storage::StorageArgs,
+    store::{Store, StoreError},
+};
+
+/// Replace the admin token, for whoever holds the store and its seal key
+///
+/// The old one stops working, and the new one is written to admin.token in the data directory.
+/// With sled, stop the service first. With PostgreSQL the replicas may keep running.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  service-ca token reset-admin
+  service-ca token reset-admin --store postgres://ca@db/ca --seal-key-file seal.key")]
+pub struct ResetAdminArgs {
+    #[command(flatten)]
+    storage: StorageArgs,
+    #[command(flatten)]
+    pod: PodArgs,
+}
+
+pub async fn reset_admin(ResetAdminArgs { storage, pod }: ResetAdminArgs) -> Result<ExitCode> {
+    let location = storage.location()?;
+    if !location.holds_ca().await? {
+        bail!(StoreError::Empty(location.to_string()));
+    }
+    let seal_key = pod.seal_key(&storage, false).await?;
+    // Before the old token stops working, make sure that the new one has somewhere to go.
+    storage.create_data_dir()?;
+    let store = Store::open(&location, &seal_key).await?;
+    let secret = authority::reset_admin(&store, &seal_key).await;
+    store.close().await;
+    let path = storage.write_admin_token(&secret?)?;
+    eprintln!("The new admin token is in {}.", path.display());
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,65 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use indicatif::ProgressBar;
+
+use super::{PassphraseArgs, PodArgs};
+use crate::{
+    authority,
+    cli::storage::StorageArgs,
+    store::{Backup, StoreError},
+};
+
+const UNCHANGED: &str = "nothing was restored";
+
+/// Restore a backup into an empty store
+///
+/// It needs only the passphrase: the keys are sealed anew, under the seal key that `serve` would use
+/// with the same flags. Nothing changes unless the whole file is sound.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  service-ca restore ca.backup --data-dir new --passphrase-file pass
+  service-ca restore ca.backup --passphrase-env PASS --store postgres://ca@db/ca --seal-key-file seal.key
+  cat pass ca.backup | kubectl exec -i -n service-ca service-ca-0 -- service-ca restore - --passphrase-file -")]
+pub struct Args {
+    /// The backup, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    passphrase: PassphraseArgs,
+    #[command(flatten)]
+    storage: StorageArgs,
+    #[command(flatten)]
+    pod: PodArgs,
+}
+
+pub async fn run(Args { file, passphrase, storage, pod }: Args) -> Result<()> {
+    let location = storage.location()?;
+    if location.holds_ca().await? {
+        bail!(StoreError::Occupied(location.to_string()));
+    }
+    let (passphrase, input) = passphrase.read_with(&file)?;
+    let backup = Backup::open(input, passphrase).await.context(UNCHANGED)?;
+    let taken_at = backup.created_at;
+
+    let progress = ProgressBar::new_spinner();
+    let staged = backup.stage(&location, |read| progress.set_message(format!("{read} entries")));
+    let staged = staged.await;
+    progress.finish_and_clear();
+    let staged = staged.context(UNCHANGED)?;
+    let entries = staged.entries;
+
+    // Only now, so that a bad file leaves no new key behind.
+    let seal_key = pod.seal_key(&storage, true).await.context(UNCHANGED)?;
+    storage.create_data_dir().context(UNCHANGED)?;
+    let restored = staged.seal(&seal_key).await?;
+    let secret = authority::ensure_admin(&restored.store, &seal_key).await?;
+    let token_file = storage.write_admin_token(&secret)?;
+    restored.publish().await?;
+    eprintln!(
+        "Restored the CA as of {taken_at:.0}, with {entries} records and events, into {location}.\n\
+         The admin token is in {}.",
+        token_file.display()
+    );
+    Ok(())
+}
