@@ -79,7 +79,7 @@ impl Ca {
             Change { action: Action::None, events: vec![event.clone()], despite_freeze: false };
         if let Err(error) = self.record(change).await {
             let AuditEvent { actor, action, reason, .. } = event;
-            tracing::warn!(?actor, action, ?reason, %error, "an audit event was not stored");
+            tracing::warn!(actor, action, reason, %error, "an audit event was not stored");
         }
     }
 
@@ -93,7 +93,7 @@ impl Ca {
             .await
             .inspect_err(|error| self.0.counters.count_store(error))?;
         for AuditEvent { actor, action, subject, reason, .. } in notable {
-            tracing::info!(?actor, subject, ?reason, "{action}");
+            tracing::info!(actor, subject, reason, "{action}");
         }
         Ok(())
     }
