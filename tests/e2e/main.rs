@@ -11,3 +11,4 @@ mod harness;
 mod install;
 mod keeping;
 mod publishing;
+mod rotation;
