@@ -406,6 +406,7 @@ rules:
   - watch
   - patch
   - create
+  - delete
 - apiGroups:
   - ""
   resources:

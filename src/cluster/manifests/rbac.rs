@@ -91,7 +91,9 @@ fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
 fn watched_namespace_rules(install: &Installation) -> Vec<PolicyRule> {
     let mut rules = vec![
         rule("", &["configmaps"], &["get", "list", "watch", "patch", "create", "delete"]),
-        rule("", &["secrets"], &["get", "list", "watch", "patch", "create"]),
+        // No Secret is ever deleted, but OwnerReferencesPermissionEnforcement lets only those who
+        // could delete one change its owner, as adoption does.
+        rule("", &["secrets"], &["get", "list", "watch", "patch", "create", "delete"]),
         rule("", &["services"], INJECT),
         rule("", &["pods"], &["get"]),
     ];

@@ -4,7 +4,7 @@
   verbs: [get, list, watch, patch, create, delete]
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [get, list, watch, patch, create]
+  verbs: [get, list, watch, patch, create, delete]
 - apiGroups: [""]
   resources: [services]
   verbs: [get, list, watch, patch]
