@@ -62,3 +62,50 @@ const UNITS: [(char, i64); 5] = [('y', YEAR), ('d', DAY), ('h', 3600), ('m', 60)
 
 /// Far from the year 9999, where X.509 dates and timestamps end.
 const MAX_YEARS: i64 = 100;
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn durations_are_read_and_written_as_people_do() {
+        for (text, seconds, normal) in [
+            ("2160h", 90 * DAY, "90d"),
+            (" 1h 30m\n", 5400, "1h30m"),
+            ("8760h0m0s", YEAR, "1y"),
+            ("1y35d", 400 * DAY, "400d"),
+            ("0s", 0, "0s"),
+        ] {
+            let duration = parse_duration(text).unwrap();
+            assert_eq!((duration.as_secs(), format_duration(duration).as_str()), (seconds, normal));
+        }
+    }
+
+    #[test]
+    fn anything_doubtful_is_refused() {
+        assert!(matches!(parse_duration("90"), Err(DurationError::NoUnit(_))));
+        for text in ["", "d", "-1h", "+1h", "1.5h", "1M", "10ms", "1m1h", "1h1h", "1h30", "2 days"]
+        {
+            assert!(matches!(parse_duration(text), Err(DurationError::Malformed(_))), "{text}");
+        }
+        for text in ["100y1s", "9223372036854775807y1d", "99999999999999999999s"] {
+            assert!(matches!(parse_duration(text), Err(DurationError::TooLong(_))), "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn writing_then_reading_changes_nothing(seconds in 0..=MAX_YEARS * YEAR) {
+            let duration = SignedDuration::from_secs(seconds);
+            prop_assert_eq!(parse_duration(&format_duration(duration)), Ok(duration));
+        }
+
+        #[test]
+        fn no_text_gives_a_duration_out_of_range(text in "([0-9]{0,20}[ydhms]){0,5}|.{0,20}") {
+            let seconds = parse_duration(&text).unwrap_or_default().as_secs();
+            prop_assert!((0..=MAX_YEARS * YEAR).contains(&seconds));
+        }
+    }
+}

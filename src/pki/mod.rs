@@ -21,6 +21,8 @@ mod signature;
 mod template;
 mod text;
 mod verify;
+#[cfg(test)]
+mod workshop;
 
 pub use bundle::Bundle;
 pub use certificate::{Certificate, CertificateError, chain_pem};

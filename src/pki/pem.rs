@@ -82,3 +82,40 @@ pub enum PemError {
     #[error("a PEM block is damaged: it is not valid base64")]
     NotBase64,
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_block_that_is_cut_off_is_an_error_even_before_a_whole_one() {
+        let whole = encode("CERTIFICATE", &[7; 99]);
+        let text = format!("{}\n{whole}", &whole[..60]);
+        let decoded: Vec<_> = blocks(&text).map(|block| block.decode()).collect();
+        assert_eq!(decoded, [Err(PemError::CutOff), Ok(vec![7; 99])]);
+    }
+
+    proptest! {
+        #[test]
+        fn layout_and_surrounding_text_change_nothing(
+            der: Vec<u8>,
+            line_end in "(\r\n|\n|\r| |\n\n| \n\t|\n\u{a0})",
+            around in "[^-]{0,20}",
+        ) {
+            let block = encode("CERTIFICATE", &der).trim_end().replace('\n', &line_end);
+            let text = format!("{around}{block}{around}{block}");
+            let found: Vec<_> = blocks(&text).map(|block| (block.kind(), block.decode())).collect();
+            prop_assert_eq!(found, vec![(Kind::Certificate, Ok(der)); 2]);
+        }
+
+        #[test]
+        fn no_jumble_decodes_to_more_than_it_holds(
+            text in "(-----BEGIN |-----END |-----|PRIVATE KEY|AAAA|=|\n|.){0,20}",
+        ) {
+            let decoded = blocks(&text).filter_map(|block| block.decode().ok());
+            prop_assert!(decoded.map(|der| der.len()).sum::<usize>() <= text.len());
+        }
+    }
+}

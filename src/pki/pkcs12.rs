@@ -88,3 +88,50 @@ const ANY_PURPOSE: &[u64] = &[2, 5, 29, 37, 0];
 
 /// Java passes over a certificate that lacks this attribute.
 const JAVA_TRUST: &[u64] = &[2, 16, 840, 1, 113894, 746875, 1, 1];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::Bundle;
+    use crate::pki::workshop::{CA, CORPORATE, Workshop};
+
+    #[test]
+    fn a_trust_store_is_stable_and_read_by_keytool_and_openssl() {
+        let shop = Workshop::new();
+        shop.certificate("a", CORPORATE, None, CA);
+        shop.certificate("b", CORPORATE, None, CA);
+        let bundle = |files| Bundle::new(Certificate::parse_all(&shop.read(files)).unwrap());
+        let store = bundle("a.crt b.crt a.crt").to_pkcs12().unwrap();
+        assert_eq!(store, bundle("a.crt b.crt").to_pkcs12().unwrap());
+
+        shop.write("store.p12", store);
+        let listed = shop.run("keytool -list -keystore store.p12 -storepass changeit");
+        assert_eq!(listed.matches("trustedCertEntry").count(), 2, "{listed}");
+        shop.run("openssl pkcs12 -in store.p12 -passin pass:changeit -out unpacked");
+        assert_eq!(bundle("unpacked").pem(), shop.text("a.crt b.crt"));
+    }
+
+    #[test]
+    fn a_key_store_is_read_by_keytool_and_openssl() {
+        let shop = Workshop::new();
+        shop.certificate("ca", CORPORATE, None, CA);
+        shop.certificate("web", "/", Some("ca"), "subjectAltName=critical,IP:10.0.0.1");
+        let key = PrivateKey::parse(&shop.read("web.key")).unwrap();
+        let chain = Certificate::parse_all(&shop.read("web.crt ca.crt")).unwrap();
+        shop.write("store.p12", keystore_pkcs12(&key, &chain).unwrap());
+
+        let listed =
+            shop.run("keytool -list -rfc -alias tls -keystore store.p12 -storepass changeit");
+        assert!(listed.contains("PrivateKeyEntry"), "{listed}");
+        assert_eq!(Certificate::parse_all(listed.as_bytes()).unwrap(), chain);
+        // Signing a request makes Java decrypt the key.
+        shop.run(
+            "keytool -certreq -alias tls -dname CN=web -keystore store.p12 -storepass changeit",
+        );
+        shop.run("openssl pkcs12 -in store.p12 -passin pass:changeit -nodes -out unpacked");
+        assert_eq!(
+            PrivateKey::parse(&shop.read("unpacked")).unwrap().public_key(),
+            key.public_key()
+        );
+    }
+}

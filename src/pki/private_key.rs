@@ -203,3 +203,67 @@ impl fmt::Display for KeyAlgorithm {
     known = KeyAlgorithm::ALL.map(KeyAlgorithm::name).join(", ")
 )]
 pub struct UnknownAlgorithm(String);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::workshop::Workshop;
+
+    #[test]
+    fn openssl_reads_every_generated_key() {
+        let shop = Workshop::new();
+        for algorithm in KeyAlgorithm::ALL {
+            assert_eq!(algorithm.to_string().to_uppercase().parse(), Ok(algorithm));
+            let key = PrivateKey::generate(algorithm).unwrap();
+            assert_eq!(key.public_key().algorithm(), Some(algorithm));
+            assert_eq!(format!("{key:?}"), "PrivateKey { .. }");
+            shop.write("key", key.to_pem());
+            shop.run("openssl pkey -in key -pubout -outform DER -out public");
+            assert_eq!(shop.read("public"), key.public_key().der());
+        }
+    }
+
+    #[test]
+    fn every_form_of_a_key_is_read_and_written_back_as_pkcs8() {
+        let shop = Workshop::new();
+        for make in [
+            "genrsa -traditional -out key 2048",
+            "ecparam -genkey -name prime256v1 -out key",
+            "ecparam -genkey -name secp384r1 -out key",
+            "ecparam -genkey -name secp521r1 -out key",
+            "genpkey -algorithm ed25519 -out key",
+        ] {
+            shop.run(&format!("openssl {make}"));
+            shop.run("openssl pkey -in key -pubout -outform DER -out public");
+            shop.run("openssl pkey -in key -outform DER -out key.der");
+            shop.run("openssl pkey -in key -text -out pkcs8");
+            shop.run("openssl pkcs8 -topk8 -nocrypt -in key -outform DER -out pkcs8.der");
+            for files in ["key", "key.der", "pkcs8", "pkcs8.der", "key pkcs8"] {
+                let key = PrivateKey::parse(&shop.read(files)).unwrap();
+                assert_eq!(key.public_key().der(), shop.read("public"), "{make}: {files}");
+                let written = key.to_pkcs8();
+                assert!(matches!(written.as_slice().try_into(), Ok(PrivateKeyDer::Pkcs8(_))));
+            }
+        }
+    }
+
+    #[test]
+    fn a_key_that_cannot_be_used_is_refused_with_its_cause() {
+        let shop = Workshop::new();
+        shop.run("openssl ecparam -genkey -name prime256v1 -out key");
+        for (make, expected) in [
+            ("pkey -in key -aes256 -passout pass:word", KeyError::Encrypted),
+            ("ec -in key -aes256 -passout pass:word", KeyError::Encrypted),
+            ("pkcs8 -topk8 -in key -outform DER -passout pass:word", KeyError::Encrypted),
+            ("pkey -in key -pubout", KeyError::Other("a public key")),
+            ("genpkey -algorithm RSA -pkeyopt rsa_keygen_bits:1024", KeyError::Unsupported),
+            ("ecparam -genkey -name secp256k1", KeyError::Unsupported),
+        ] {
+            shop.run(&format!("openssl {make} -out bad"));
+            assert_eq!(PrivateKey::parse(&shop.read("bad")).unwrap_err(), expected, "{make}");
+        }
+        shop.run("openssl genpkey -algorithm ed25519 -out second");
+        assert_eq!(PrivateKey::parse(&shop.read("key second")).unwrap_err(), KeyError::Several);
+        assert_eq!(PrivateKey::parse(b"").unwrap_err(), KeyError::Missing);
+    }
+}

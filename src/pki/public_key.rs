@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use x509_parser::asn1_rs::FromDer as _;
+use x509_parser::asn1_rs::{Any, FromDer as _, Tag};
 use x509_parser::oid_registry::{
     OID_EC_P256, OID_KEY_TYPE_EC_PUBLIC_KEY, OID_NIST_EC_P384, OID_NIST_EC_P521,
     OID_PKCS1_RSAENCRYPTION, OID_PKCS1_RSASSAPSS, OID_SIG_ED25519,
@@ -93,12 +93,13 @@ fn classify(info: &SubjectPublicKeyInfo<'_>) -> Option<(KeyKind, [u8; 32])> {
             2 | 3 => key.to_vec(),
             _ => [&[2 | (point.last()? & 1)], point.get(..point.len() / 2)?].concat(),
         };
-        let kind = match info.algorithm.parameters.as_ref()?.as_oid() {
-            Ok(curve) if form == UNCOMPRESSED && curve == OID_EC_P256 => KeyKind::P256,
-            Ok(curve) if form == UNCOMPRESSED && curve == OID_NIST_EC_P384 => KeyKind::P384,
-            Ok(curve) if form == UNCOMPRESSED && curve == OID_NIST_EC_P521 => KeyKind::P521,
-            Ok(_) if form == UNCOMPRESSED => KeyKind::Other,
-            _ => KeyKind::UnusualPoint,
+        let named = info.algorithm.parameters.as_ref().filter(|curve| curve.tag() == Tag::Oid);
+        let kind = match named.filter(|_| form == UNCOMPRESSED).map(Any::as_oid) {
+            Some(Ok(curve)) if curve == OID_EC_P256 => KeyKind::P256,
+            Some(Ok(curve)) if curve == OID_NIST_EC_P384 => KeyKind::P384,
+            Some(Ok(curve)) if curve == OID_NIST_EC_P521 => KeyKind::P521,
+            Some(_) => KeyKind::Other,
+            None => KeyKind::UnusualPoint,
         };
         Some((kind, sha256(&compressed)))
     } else if *algorithm == OID_PKCS1_RSAENCRYPTION || *algorithm == OID_PKCS1_RSASSAPSS {
@@ -200,3 +201,26 @@ impl fmt::Debug for AuthorityId {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0} is not an authority id, which has 16 hexadecimal digits")]
 pub struct AuthorityIdError(String);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::workshop::Workshop;
+
+    #[test]
+    fn a_key_has_one_id_however_it_is_encoded() {
+        let shop = Workshop::new();
+        shop.run("openssl ecparam -genkey -name prime256v1 -out key");
+        let forms = ["", "-conv_form compressed", "-conv_form hybrid", "-param_enc explicit"];
+        let [plain, unusual @ ..] = forms.map(|form| {
+            shop.run(&format!("openssl ec -in key -pubout {form} -outform DER -out public"));
+            PublicKey::from_der(&shop.read("public")).unwrap()
+        });
+        for key in unusual {
+            assert_eq!((key.id(), key.check()), (plain.id(), Err(UnfitKey::UnusualPoint)));
+        }
+        let id = AuthorityId::from(plain.id());
+        assert_eq!(id.to_string().to_uppercase().parse(), Ok(id));
+        assert!("abc".parse::<AuthorityId>().is_err());
+    }
+}

@@ -92,3 +92,44 @@ pub enum SealError {
     #[error(transparent)]
     Crypto(#[from] CryptoError),
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_key_and_context_open_an_unchanged_value() {
+        let key = SealKey::generate().unwrap();
+        let sealed = key.seal(b"root", b"secret").unwrap();
+        assert_ne!(sealed, key.seal(b"root", b"secret").unwrap());
+        let reread = SealKey::parse(key.to_text().replace('\n', " \r\n").as_bytes()).unwrap();
+        assert_eq!(*reread.open(b"root", &sealed).unwrap(), b"secret");
+
+        let wrong = Err(SealError::WrongKey);
+        assert_eq!(key.open(b"other", &sealed), wrong);
+        assert_eq!(SealKey::generate().unwrap().open(b"root", &sealed), wrong);
+        for index in 0..sealed.len() {
+            let mut changed = sealed.clone();
+            changed[index] ^= 1;
+            assert_eq!(key.open(b"root", &changed), wrong);
+            assert_eq!(key.open(b"root", &sealed[..index]), wrong);
+        }
+    }
+
+    /// Stores and tokens depend on these bytes. They were computed with Python's `cryptography`.
+    #[test]
+    fn the_format_never_changes() {
+        let key = SealKey::parse(STANDARD.encode([0; 32]).as_bytes()).unwrap();
+        let derived = "1e6dc4cf9e4bdf22445287f7fa9868aa84026133aba001f54568d587a6fed246";
+        assert_eq!(hex::encode(key.derive(b"context")), derived);
+        let sealed = "000102030405060708090a0b2567b9bf58a9f87e07e55201e81faf71707d29888b06";
+        assert_eq!(*key.open(b"context", &hex::decode(sealed).unwrap()).unwrap(), b"secret");
+    }
+
+    #[test]
+    fn a_file_of_another_kind_is_refused() {
+        assert_eq!(SealKey::parse(b"").unwrap_err(), SealError::Length(0));
+        assert_eq!(SealKey::parse(&[b'a'; 64]).unwrap_err(), SealError::Length(48));
+        assert_eq!(SealKey::parse(b"a pass-phrase!").unwrap_err(), SealError::NotBase64);
+    }
+}

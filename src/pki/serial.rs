@@ -91,3 +91,53 @@ pub enum SerialError {
     #[error("this CA has issued no certificate with that serial number")]
     Foreign,
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_number_of_another_shape_is_foreign_and_other_text_is_malformed() {
+        for text in ["01", "00", &"ff".repeat(18), &"4a".repeat(20)] {
+            assert_eq!(text.parse::<Serial>(), Err(SerialError::Foreign), "{text}");
+        }
+        for text in ["", "0x", "web.shop.svc", "-1", "1_0", &"4".repeat(999)] {
+            assert_eq!(text.parse::<Serial>(), Err(SerialError::Malformed), "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn serials_differ_and_sort_by_time(milliseconds in 0..MARK - 1) {
+            let at = |milliseconds| Timestamp::from_millisecond(milliseconds).unwrap();
+            let serial = Serial::generate(at(milliseconds)).unwrap();
+            prop_assert_eq!(serial.time(), at(milliseconds));
+            prop_assert_ne!(serial, Serial::generate(at(milliseconds)).unwrap());
+            prop_assert!(serial < Serial::generate(at(milliseconds + 1)).unwrap());
+            prop_assert!((0.0..1.0).contains(&serial.fraction()));
+        }
+
+        #[test]
+        fn every_usual_spelling_is_understood(hex in "[4-7]([0-9a-f]{35}|[0-9]{35})") {
+            let serial = Serial(hex::decode(&hex).unwrap().try_into().unwrap());
+            let pairs = serial.0.map(|byte| format!("{byte:02x}"));
+            for text in [
+                serial.to_string(),
+                format!("serial={}\r\n", hex.to_uppercase()),
+                format!("0x{hex}"),
+                format!("Serial Number:\n    00:{}", pairs.join(":")),
+                pairs.join(" "),
+                BigUint::from_bytes_be(&serial.0).to_string(),
+            ] {
+                prop_assert_eq!(text.parse(), Ok(serial));
+            }
+        }
+
+        #[test]
+        fn no_short_text_is_one_of_our_serials(text in ".{0,35}") {
+            prop_assert!(text.parse::<Serial>().is_err());
+        }
+    }
+}

@@ -22,3 +22,24 @@ pub fn quote(text: &str) -> String {
 
 /// Enough to tell which input is meant.
 const MAX_QUOTED: usize = 48;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_order_mark_picks_the_encoding_and_is_dropped() {
+        for file in [&b"ab"[..], b"\xef\xbb\xbfab", b"\xff\xfea\0b\0", b"\xfe\xff\0a\0b"] {
+            assert_eq!(text(file), "ab");
+        }
+    }
+
+    #[test]
+    fn quoted_text_is_escaped_short_and_free_of_secrets() {
+        assert_eq!(quote("a\n\x1b[2J"), r#""a\n\u{1b}[2J""#);
+        assert_eq!(quote(&"é".repeat(999)), format!("\"{}\"...", "é".repeat(48)));
+        for text in ["-----BEGIN PRIVATE KEY-----\nhush", "sca_hush", "https://me:hush@host"] {
+            assert!(!quote(text).contains("hush"));
+        }
+    }
+}

@@ -174,3 +174,6 @@ impl SigningKey for Blank {
         Ok(Vec::new())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -267,3 +267,6 @@ impl ImportError {
         matches!(self, Self::Key(_) | Self::WrongKey)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -130,3 +130,6 @@ pub enum CsrError {
     #[error("the CSR is refused: {0}")]
     Signature(#[from] SignatureError),
 }
+
+#[cfg(test)]
+mod tests;

@@ -222,3 +222,6 @@ pub enum Fault {
     #[error("is not a DNS name: a label starts or ends with a hyphen")]
     Hyphen,
 }
+
+#[cfg(test)]
+mod tests;
