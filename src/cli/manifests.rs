@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args as _, parser::ValueSource};
+use clap::{Args as _, FromArgMatches, parser::ValueSource};
 
 use super::serve;
 use crate::cluster::{
@@ -107,9 +107,6 @@ impl Args {
                 "{replicas} replicas need PostgreSQL, as sled is one process on one disk: add --store-secret"
             ),
         };
-        let watched = flags.values("watch-namespaces").iter().map(|name| {
-            namespace(name).with_context(|| format!("invalid --watch-namespaces {name:?}"))
-        });
         let (grpc_port, http_port) =
             (flags.port("listen", GRPC_PORT)?, flags.port("http-listen", HTTP_PORT)?);
         ensure!(grpc_port != http_port, "--listen and --http-listen both have port {grpc_port}");
@@ -118,7 +115,7 @@ impl Args {
             image: self.image,
             grpc_port,
             http_port,
-            watch_namespaces: watched.collect::<Result<_>>()?,
+            watch_namespaces: flags.values("watch-namespaces").iter().cloned().collect(),
             installer: !flags.0.contains_key("disable-installer"),
             workloads: self.workloads,
             initial_secret: self.initial_secret,
@@ -142,6 +139,7 @@ impl ServeFlags {
             anyhow::anyhow!("{}", error.to_string().trim_start_matches("error: ").trim_end())
         });
         let matches = matches.context("serve would refuse the flags after `--`")?;
+        serve::Args::from_arg_matches(&matches)?.check()?;
         let given = command.get_arguments().filter_map(|arg| {
             let id = arg.get_id().as_str();
             matches.value_source(id).filter(|source| *source == ValueSource::CommandLine)?;

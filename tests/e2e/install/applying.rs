@@ -1,0 +1,58 @@
+//! The real API server takes what we ship.
+
+use serde_json::{Value, json};
+
+use super::{CHART, WEBHOOKS, manifests, repository, the};
+use crate::harness::{ControlPlane, Response, Run};
+
+#[test]
+fn every_way_to_install_applies_within_the_restricted_profile() {
+    let plane = ControlPlane::start();
+
+    // Helm comes first, since it takes over nothing that others have made.
+    let helm = |words: &str| plane.tool("helm").args(["-n", "pki"]).args(words.split(' ')).run();
+    helm(&format!("install service-ca {CHART} --create-namespace")).ok();
+    assert!(plane.find("StatefulSet", "pki/service-ca").is_some());
+    helm(&format!("upgrade service-ca {CHART} --set replicas=3,storeSecret=db")).ok();
+    assert_eq!(plane.get("Deployment", "pki/service-ca")["spec"]["replicas"], 3);
+    assert!(plane.find("PodDisruptionBudget", "pki/service-ca").is_some());
+    helm("uninstall service-ca").ok();
+    assert!(plane.find("ClusterRoleBinding", "service-ca").is_none());
+    let crd = plane.get("CustomResourceDefinition", "trustbundles.service-ca.dev");
+    assert!(crd["metadata"]["deletionTimestamp"].is_null());
+    plane.delete("CustomResourceDefinition", "trustbundles.service-ca.dev");
+    plane.kubectl(&["wait", "--for=delete", "crd/trustbundles.service-ca.dev", "--timeout=2m"]);
+
+    let strictly = |args: &[&str], input: &str| {
+        let mut kubectl = plane.tool("kubectl");
+        kubectl.args(["apply", "--warnings-as-errors"]).args(args).feed(input).ok()
+    };
+    strictly(&["-k", repository("deploy").to_str().unwrap()], "");
+    let template = &plane.get("StatefulSet", "service-ca/service-ca")["spec"]["template"];
+    admit(&plane, template).json();
+    let mut loose = template.clone();
+    loose["spec"]["securityContext"] = json!({});
+    assert!(admit(&plane, &loose).body.contains("violates PodSecurity"));
+
+    let everything = manifests(&format!(
+        "--replicas 3 --store-secret db --initial-secret ca --workloads --manage-webhooks {WEBHOOKS} \
+         -- --watch-namespaces pki"
+    ));
+    strictly(&["-f", "-"], &everything);
+    admit(&plane, &the("Deployment", &everything)["spec"]["template"]).json();
+
+    let example = repository("deploy/examples/agent.yaml");
+    strictly(&["-n", "service-ca", "-f", example.to_str().unwrap()], "");
+}
+
+/// Asks whether a pod of this template would be let in.
+fn admit(plane: &ControlPlane, template: &Value) -> Response {
+    let mut pod = template.clone();
+    pod["metadata"]["name"] = "trial".into();
+    if pod["spec"]["volumes"].is_null() {
+        // What the StatefulSet's controller adds.
+        pod["spec"]["volumes"] =
+            json!([{"name": "data", "persistentVolumeClaim": {"claimName": "a"}}]);
+    }
+    plane.request("POST", "/api/v1/namespaces/service-ca/pods?dryRun=All", &pod)
+}

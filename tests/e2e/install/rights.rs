@@ -1,0 +1,163 @@
+//! The shipped RBAC is enough, and no more.
+
+use std::{collections::BTreeSet, fs};
+
+use serde_json::{Value, json};
+
+use super::{WEBHOOKS, each, kubelet::Pod, manifests, parse, pod::start, text, the};
+use crate::{
+    harness::{ControlPlane, Run, eventually},
+    keeping::database::{Database, PASSWORD},
+};
+
+/// A verb, a group and a resource.
+type Right = [String; 3];
+
+#[test]
+fn a_feature_that_is_off_has_no_rights() {
+    let usual = granted(&manifests(""), "ClusterRole");
+    let words = |rights: BTreeSet<Right>| -> Vec<_> {
+        rights.iter().map(|[verb, _, resource]| format!("{verb} {resource}")).collect()
+    };
+    let beyond = |flags| words(&granted(&manifests(flags), "ClusterRole") - &usual);
+    assert!(usual.iter().all(|[_, group, _]| group != "apps" && group != "coordination.k8s.io"));
+    assert_eq!(beyond("--workloads").len(), 12);
+    assert_eq!(beyond("--webhooks-configmap hooks").len(), 4);
+    assert_eq!(beyond("--store-secret db"), [""; 0]);
+
+    let without = manifests("--webhooks-configmap hooks -- --disable-installer");
+    let difference = &granted(&without, "ClusterRole") ^ &usual;
+    assert_eq!(words(difference), ["create customresourcedefinitions"]);
+
+    let confined = manifests("--workloads -- --watch-namespaces shop");
+    for [_, _, resource] in granted(&confined, "ClusterRole") {
+        assert!(
+            !["secrets", "configmaps", "services", "pods", "deployments"].contains(&&*resource)
+        );
+    }
+    let roles = parse(&confined).into_iter().filter(|object| object["kind"] == "Role");
+    let namespaces: Vec<_> = roles.map(|role| role["metadata"]["namespace"].clone()).collect();
+    assert_eq!(namespaces, ["service-ca", "shop"]);
+}
+
+/// With everything on: PostgreSQL, workloads and managed webhooks, by Roles where it can be.
+#[test]
+fn every_right_is_used_and_none_is_missing() {
+    let plane = ControlPlane::start();
+    let database = Database::start();
+    plane.create_namespace("shop");
+    let printed = manifests(
+        "--store-secret db --workloads --webhooks-configmap hooks -- --watch-namespaces shop",
+    );
+    plane.apply(&printed);
+    plane.kubectl(&["delete", "crd", "trustbundles.service-ca.dev"]);
+    let own = |name: &str| json!({"namespace": "service-ca", "name": name});
+    let login = json!({"uri": database.url(), "password": PASSWORD});
+    plane.create(json!({"kind": "Secret", "metadata": own("db"), "stringData": login}));
+    let hooks = fs::read_to_string(WEBHOOKS).unwrap();
+    plane.create(json!({"kind": "ConfigMap", "metadata": own("hooks"), "data": {"a.yaml": hooks}}));
+    let pod = Pod::create(&plane, &the("Deployment", &printed));
+    let serve = start(&pod);
+
+    injection_targets(&plane);
+    workloads(&plane);
+    a_trust_bundle_that_comes_and_goes(&plane);
+    a_pod_that_calls(&plane, &pod);
+    for prefix in ["shop-", "renamed-"] {
+        let file = pod.path("/etc/service-ca/webhooks/a.yaml");
+        fs::write(file, hooks.replace("shop-", prefix)).unwrap();
+        eventually("the managed webhooks exist", || {
+            plane.find("ValidatingWebhookConfiguration", &format!("{prefix}advice"))?;
+            plane.find("MutatingWebhookConfiguration", &format!("{prefix}defaults"))
+        });
+    }
+    // A new root has to be patched into everything.
+    pod.exec("service-ca", "rotate").run().ok();
+    plane.patch("Secret", "shop/web-tls", json!({"data": {"tls.crt": ""}}));
+
+    let mut all = &granted(&printed, "ClusterRole") | &granted(&printed, "Role");
+    // Admission asks for this one when a Secret is adopted, so it shows in no request.
+    all.remove(&["delete", "", "secrets"].map(String::from));
+    eventually("every right is used", || {
+        let requests = plane.requests().into_iter();
+        let used =
+            requests.map(|request| [request.verb, request.group, request.resource]).collect();
+        let unused = &all - &used;
+        if unused.is_empty() { Ok(()) } else { Err(unused) }
+    });
+    assert!(serve.terminate().success());
+    let forbidden: Vec<_> = plane.requests().into_iter().filter(|one| one.code == 403).collect();
+    assert_eq!(forbidden, []);
+}
+
+fn injection_targets(plane: &ControlPlane) {
+    let inject = json!({"service.beta.openshift.io/inject-cabundle": "true"});
+    let service = json!({"namespace": "shop", "name": "web"});
+    plane.create(json!({"kind": "Service",
+        "metadata": {"namespace": "shop", "name": "web",
+            "annotations": {"service.beta.openshift.io/serving-cert-secret-name": "web-tls"}},
+        "spec": {"selector": {"app": "web"}, "ports": [{"port": 443}]}}));
+    plane.create(json!({"kind": "ConfigMap",
+        "metadata": {"namespace": "shop", "name": "roots", "annotations": inject}}));
+    plane.create(json!({"kind": "CustomResourceDefinition",
+        "metadata": {"name": "carts.shop.test", "annotations": inject},
+        "spec": {"group": "shop.test", "scope": "Cluster", "names": {"kind": "Cart", "plural": "carts"},
+            "versions": [{"name": "v1", "served": true, "storage": true,
+                "schema": {"openAPIV3Schema": {"type": "object"}}}],
+            "conversion": {"strategy": "Webhook", "webhook":
+                {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}}}}));
+    plane.create(json!({"kind": "APIService",
+        "metadata": {"name": "v1.tills.test", "annotations": inject},
+        "spec": {"group": "tills.test", "version": "v1", "service": service,
+            "groupPriorityMinimum": 1, "versionPriority": 1}}));
+    eventually("the Service's Secret", || plane.find("Secret", "shop/web-tls"));
+}
+
+fn workloads(plane: &ControlPlane) {
+    let labels = json!({"app": "web"});
+    for kind in ["DaemonSet", "Deployment", "StatefulSet"] {
+        plane.create(json!({"kind": kind,
+            "metadata": {"namespace": "shop", "name": "web",
+                "annotations": {"service-ca.dev/mount-bundle": "roots"}},
+            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels},
+                "spec": {"containers": [{"name": "web", "image": "web"}]}}}}));
+    }
+}
+
+fn a_trust_bundle_that_comes_and_goes(plane: &ControlPlane) {
+    let bundle = json!({"kind": "TrustBundle", "metadata": {"name": "all"},
+        "spec": {"sources": [{"serviceCA": {}}], "target": {}}});
+    eventually("the installer's CRD is served", || plane.try_create(bundle.clone()).status == 201);
+    eventually("a copy", || plane.find("ConfigMap", "shop/all"));
+    plane.patch("TrustBundle", "all", json!({"spec": {"target": null}}));
+}
+
+fn a_pod_that_calls(plane: &ControlPlane, ca: &Pod) {
+    let web = json!({"namespace": "shop", "name": "web", "labels": {"app": "web"}});
+    plane.create(json!({"kind": "ServiceAccount", "metadata": web}));
+    plane.create(json!({"kind": "Pod", "metadata": web,
+        "spec": {"serviceAccountName": "web", "containers": [{"name": "web", "image": "web"}]}}));
+    let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": "web"});
+    let token =
+        plane.token("shop", "web", json!({"audiences": ["service-ca"], "boundObjectRef": bound}));
+    fs::write(ca.path("/token"), token).unwrap();
+    let issue = "issue web.shop.svc --token-file /token --out /var/lib/service-ca/tls";
+    ca.exec("service-ca", issue).run().ok();
+}
+
+/// What the service's own roles of one kind allow.
+fn granted(yaml: &str, kind: &str) -> BTreeSet<Right> {
+    let ours =
+        |object: &Value| object["kind"] == kind && object["metadata"]["name"] == "service-ca";
+    let mut rights = BTreeSet::new();
+    for role in parse(yaml).into_iter().filter(ours) {
+        for rule in each(&role["rules"]) {
+            for resource in each(&rule["resources"]) {
+                let right =
+                    |verb| [verb, &rule["apiGroups"][0], resource].map(|v| text(v).to_owned());
+                rights.extend(each(&rule["verbs"]).iter().map(right));
+            }
+        }
+    }
+    rights
+}
