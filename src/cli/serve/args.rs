@@ -320,7 +320,7 @@ mod tests {
             ("--listen 8443", "such as 127.0.0.1:8443"),
             ("--listen 127.0.0.1:8080", "are both 127.0.0.1:8080"),
             ("--watch-namespaces shop,Web", "lower-case"),
-            ("--cluster-domain *.local", "such as cluster.local"),
+            ("--cluster-domain *.cluster.local", "such as cluster.local"),
             ("--server-name ca.example.com:8443", "--server-name"),
             ("--initial-key ca.key", "--initial-cert"),
         ] {

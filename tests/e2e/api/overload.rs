@@ -37,8 +37,7 @@ const LARGE_REQUESTS: usize = 16;
 
 #[test]
 fn floods_are_refused_while_others_are_served_and_memory_stays_flat() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    raise_file_limit();
     let rounds = env::var("OVERLOAD_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     let service = Service::start(&[]);
     let token = Client::admin(&service).create_token(requester("flood", &["*.shop.svc"]));
@@ -62,6 +61,40 @@ fn floods_are_refused_while_others_are_served_and_memory_stays_flat() {
     }
     assert!(metrics(&service)[r#"refusals_total{reason="overloaded"}"#] > 0.0);
     assert!(service.terminate().success());
+}
+
+#[test]
+fn two_thousand_agents_on_their_own_connections_all_hear_of_a_new_root() {
+    raise_file_limit();
+    let service = Service::start(&[]);
+    let (before, token) = (resident_mib(&service), service.admin_token());
+    let request =
+        WatchCertificateRequest { dns_names: vec!["web.shop.svc".into()], ..Default::default() };
+    let join = |_| {
+        let mut agent = CertificateServiceClient::new(Client::new(&service, Some(&token)).0);
+        let request = request.clone();
+        async move {
+            let mut stream = agent.watch_certificate(request).await.unwrap().into_inner();
+            stream.message().await.unwrap();
+            stream
+        }
+    };
+    let fleet: Vec<_> = (0..40).flat_map(|_| finish(join_all((0..50).map(join)))).collect();
+    let cost = resident_mib(&service).saturating_sub(before);
+    println!("{cost} MiB for the fleet");
+    assert!(cost < 200, "{cost} MiB");
+
+    let admin = Client::admin(&service);
+    admin.rotate("next", false);
+    let bundle = admin.bundle().bundle_pem;
+    for mut stream in fleet {
+        assert_eq!(next(&mut stream).unwrap().bundle_pem, bundle);
+    }
+}
+
+fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
 
 /// A newcomer's probes and calls are answered.
