@@ -73,12 +73,18 @@ install_from_pypi() {
     ln -sf "$tools"/python/bin/lint_* "$tools/bin/"
 }
 
-# Only promtool, which conda-forge's prometheus lacks. Installing the package would need root and
-# start a Prometheus, so it is unpacked, with package lists of its own.
+# For promtool and cfssl, which conda-forge lacks. Installing a package would need root and might
+# start a server, so it is unpacked, with package lists of its own.
 install_from_debian() (
   local apt=(apt-get -qq -o "Dir::State::Lists=$tools/apt/lists" -o "Dir::Cache=$tools/apt/cache")
+  local package
   mkdir -p "$tools"/apt/{lists/partial,cache} && cd "$tools/apt" && "${apt[@]}" update || return
-  # From Debian 13 on it is a package of its own.
-  "${apt[@]}" download promtool 2>/dev/null || "${apt[@]}" download "$@" || return
-  dpkg-deb --extract ./*.deb unpacked && mv unpacked/usr/bin/promtool "$tools/bin/" && rm -r "$tools/apt"
+  for package; do
+    # From Debian 13 on, promtool is a package of its own.
+    { [[ $package == prometheus ]] && "${apt[@]}" download promtool 2>/dev/null; } ||
+      "${apt[@]}" download "$package" || return
+  done
+  for package in ./*.deb; do dpkg-deb --extract "$package" unpacked || return; done
+  find unpacked/usr/bin \( -name promtool -o -name cfssl \) -exec mv {} "$tools/bin/" \; &&
+    rm -r "$tools/apt"
 )

@@ -1,0 +1,78 @@
+//! The cores, the disk and a process's memory.
+
+use std::{env, fmt, fs, process::Command};
+
+use crate::harness::Process;
+
+pub struct Machine {
+    cores: Vec<u32>,
+}
+
+impl Machine {
+    pub fn inspect() -> Self {
+        const TMPFS: u64 = 0x0102_1994;
+        let kind = rustix::fs::statfs(env::temp_dir()).unwrap().f_type;
+        assert!(kind as u64 != TMPFS, "syncing costs nothing on tmpfs: set BENCH_DIR to a disk");
+        let allowed = field("/proc/self/status", "Cpus_allowed_list").unwrap();
+        let ranges =
+            allowed.split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
+        let cores =
+            ranges.flat_map(|(from, to)| from.parse::<u32>().unwrap()..=to.parse().unwrap());
+        let cores: Vec<_> = cores.collect();
+        assert!(cores.len() >= 2, "the server and the load need a core each");
+        Self { cores }
+    }
+
+    /// Runs `start` on the servers' core, and goes on on the load's. What it starts inherits the
+    /// core, and so sizes its thread pools for one.
+    pub fn pinned<T>(&self, start: impl FnOnce() -> T) -> T {
+        // The first and the last are threads of one core only on a machine that has no other.
+        let load = self.cores.len() - 1;
+        confine(&self.cores[..1]);
+        let started = start();
+        confine(&self.cores[load..]);
+        started
+    }
+
+    /// Gives this process, and what it starts from now on, every core.
+    pub fn unpin(&self) {
+        confine(&self.cores);
+    }
+}
+
+impl fmt::Display for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let model = field("/proc/cpuinfo", "model name").unwrap_or(env::consts::ARCH.into());
+        let memory = mebibytes("/proc/meminfo", "MemTotal") / 1024.0;
+        let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+        write!(f, "{model}, {} cores, {memory:.0} GiB, Linux {}", self.cores.len(), kernel.trim())
+    }
+}
+
+/// Resident memory in MiB, the program's own code included.
+pub fn memory(process: &Process) -> f64 {
+    mebibytes(&format!("/proc/{}/status", process.id()), "VmRSS")
+}
+
+/// The most that [`memory`] has been.
+pub fn peak_memory(process: &Process) -> f64 {
+    mebibytes(&format!("/proc/{}/status", process.id()), "VmHWM")
+}
+
+fn confine(cores: &[u32]) {
+    let list = cores.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    for thread in fs::read_dir("/proc/self/task").unwrap().map(Result::unwrap) {
+        let output = Command::new("taskset").args(["-pc", &list]).arg(thread.file_name()).output();
+        assert!(output.as_ref().unwrap().status.success() || !thread.path().exists(), "{output:?}");
+    }
+}
+
+fn mebibytes(file: &str, name: &str) -> f64 {
+    field(file, name).unwrap().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}
+
+fn field(file: &str, name: &str) -> Option<String> {
+    let text = fs::read_to_string(file).unwrap();
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into())
+}

@@ -1,0 +1,75 @@
+//! The benchmark. `benches/run` starts it, and docs/performance.md gives the method.
+
+// A measurement that goes wrong ends the run.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../../tests/e2e/keeping/database.rs"]
+mod database;
+#[expect(dead_code, unused_imports, reason = "shared with the tests, which use the rest")]
+#[path = "../../tests/e2e/harness/mod.rs"]
+mod harness;
+mod https;
+mod load;
+mod machine;
+mod ours;
+mod parts;
+mod peers;
+mod report;
+mod wait;
+
+use clap::{Parser, ValueEnum};
+
+use crate::machine::Machine;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let Args { quick, parts, .. } = Args::parse();
+    let bench = Bench { machine: Machine::inspect(), quick };
+    println!("{}", bench.machine);
+    if quick {
+        println!("\nA quick run checks the benchmark. Its figures mean nothing.");
+    }
+    report::heading();
+    for part in parts {
+        match part {
+            Part::Issue => parts::issue::measure(&bench).await,
+            Part::Postgres => parts::postgres::measure(&bench).await,
+            Part::Scale => parts::scale::measure(&bench).await,
+            Part::Publish => parts::publish::measure(&bench).await,
+            Part::Streams => parts::streams::measure(&bench).await,
+        }
+    }
+}
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long)]
+    quick: bool,
+    #[arg(required = true)]
+    parts: Vec<Part>,
+    /// `cargo bench` passes it.
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Issue,
+    Postgres,
+    Scale,
+    Publish,
+    Streams,
+}
+
+/// What every part is given.
+pub struct Bench {
+    pub machine: Machine,
+    quick: bool,
+}
+
+impl Bench {
+    /// The size for this kind of run.
+    pub fn size<T>(&self, full: T, quick: T) -> T {
+        if self.quick { quick } else { full }
+    }
+}

@@ -1,0 +1,90 @@
+//! Issuing, side by side with the peers and with the cryptography alone.
+
+use std::time::{Duration, Instant};
+
+use aws_lc_rs::{
+    rand::SystemRandom,
+    signature::{self, EcdsaKeyPair, KeyPair, UnparsedPublicKey},
+};
+
+use crate::{
+    Bench,
+    harness::Service,
+    https::Protocol,
+    load::{IN_FLIGHT, Load, ROUNDS, Round},
+    machine::{memory, peak_memory},
+    ours::Requester,
+    peers,
+    report::{figure, judged, median},
+};
+
+pub async fn measure(bench: &Bench) {
+    let time = Duration::from_millis(bench.size(3000, 200));
+    let load = Load::new(bench);
+    let service = bench.machine.pinned(|| Service::start(&[]));
+    let requester = Requester::enrol(&service).await;
+    let peers = [peers::vault(&bench.machine).await, peers::cfssl(&bench.machine)];
+    let idle = memory(service.process());
+
+    let mut contenders = vec![
+        ("service-ca, one connection".to_owned(), requester.callers(&service, 1)),
+        (format!("service-ca, {IN_FLIGHT} connections"), requester.callers(&service, IN_FLIGHT)),
+    ];
+    for peer in &peers {
+        let protocol = peer.best_protocol(&load, time).await;
+        let how = match protocol {
+            Protocol::Http1 => format!("HTTP/1.1 on {IN_FLIGHT} connections"),
+            Protocol::Http2 => "HTTP/2 on one connection".into(),
+        };
+        contenders.push((format!("{}, {how}", peer.name), peer.callers(protocol).await));
+    }
+
+    // They take turns, so that a slow spell of the machine falls on all alike.
+    let mut rounds = [const { Vec::new() }; 4];
+    let mut bare = Vec::new();
+    for _ in 0..ROUNDS {
+        for ((_, callers), rounds) in contenders.iter_mut().zip(&mut rounds) {
+            rounds.push(load.for_time(callers, time).await);
+        }
+        bare.push(bench.machine.pinned(|| verify_and_sign(time / 3)));
+    }
+    let typical = rounds.map(|rounds| Round::typical(&rounds));
+    for ((name, _), Round { rate, p99, .. }) in contenders.iter().zip(typical) {
+        figure(format!("Issuing: {name}"), format!("{rate:.0}/s, p99 {p99:.1} ms"));
+    }
+    let ([ours, _, vault, cfssl], bare) = (typical, median(bare));
+    figure("Bare verify + sign", format!("{bare:.0}/s"));
+    for (other, rate, target) in
+        [("Vault", vault.rate, 10.0), ("cfssl", cfssl.rate, 1.5), ("bare verify + sign", bare, 0.5)]
+    {
+        let (ratio, wanted) = (ours.rate / rate, format!("at least {target} times"));
+        judged(format!("Against {other}"), format!("{ratio:.2} times"), &wanted, ratio >= target);
+    }
+    let lowest = ours.p99 < vault.p99.min(cfssl.p99);
+    judged("p99 under that load", format!("{:.1} ms", ours.p99), "below both peers", lowest);
+
+    let lone = load.for_time(&mut requester.callers(&service, 1)[..1], time).await.median;
+    judged("A lone call, median", format!("{lone:.2} ms"), "under 2 ms", lone < 2.0);
+    let peak = peak_memory(service.process());
+    judged("Memory, idle", format!("{idle:.1} MiB"), "under 25 MiB", idle < 25.0);
+    judged("Memory, peak under load", format!("{peak:.1} MiB"), "under 100 MiB", peak < 100.0);
+    for peer in &peers {
+        let peak = peak_memory(&peer.process);
+        figure(format!("Memory, peak of {}", peer.name), format!("{peak:.0} MiB"));
+    }
+}
+
+/// The rate of what no CA can leave out: one P-256 verification and one signature, with no parsing.
+fn verify_and_sign(time: Duration) -> f64 {
+    let (request, certificate, random) = ([1; 200], [2; 400], SystemRandom::new());
+    let key = EcdsaKeyPair::generate(&signature::ECDSA_P256_SHA256_ASN1_SIGNING).unwrap();
+    let public = UnparsedPublicKey::new(&signature::ECDSA_P256_SHA256_ASN1, key.public_key());
+    let proof = key.sign(&random, &request).unwrap();
+    let (start, mut done) = (Instant::now(), 0.0);
+    while start.elapsed() < time {
+        public.verify(&request, proof.as_ref()).unwrap();
+        key.sign(&random, &certificate).unwrap();
+        done += 1.0;
+    }
+    done / start.elapsed().as_secs_f64()
+}

@@ -1,0 +1,7 @@
+//! What is measured. Each part starts its own servers and prints its own rows.
+
+pub mod issue;
+pub mod postgres;
+pub mod publish;
+pub mod scale;
+pub mod streams;

@@ -1,0 +1,136 @@
+//! A store of a million records against one of a tenth the size.
+
+use std::time::Instant;
+
+use service_ca::proto::{
+    GetCertificateRequest, ListCertificatesRequest,
+    certificate_service_client::CertificateServiceClient,
+};
+use tonic::transport::Channel;
+
+use crate::{
+    Bench,
+    harness::Service,
+    load::{Load, ROUNDS},
+    machine::peak_memory,
+    ours::Requester,
+    report::{figure, judged, median, milliseconds},
+};
+
+/// The smaller store holds this many certificates of each name, so both give pages of one size.
+const PAGE: usize = 10;
+
+pub async fn measure(bench: &Bench) {
+    let load = Load::new(bench);
+    let few = load.names().count() * PAGE;
+    let mut stores =
+        [Store::fill(bench, &load, few).await, Store::fill(bench, &load, few * 10).await];
+    let filling_peak = peak_memory(stores[1].service.process());
+    stores[0].restart(bench);
+    let ready = stores[1].restart(bench);
+
+    // The stores take turns. No round looks up what an earlier one has brought into the cache.
+    let [mut by_serial, mut by_name, mut rates] = [(); 3].map(|()| [Vec::new(), Vec::new()]);
+    let names: Vec<_> = load.names().collect();
+    for (round, names) in names.chunks(names.len() / ROUNDS).enumerate() {
+        for (side, store) in stores.iter_mut().enumerate() {
+            by_serial[side].push(store.time_serials(round).await);
+            by_name[side].push(store.time_names(&names[..names.len() / 10]).await);
+        }
+    }
+    for _ in 0..ROUNDS {
+        for (side, store) in stores.iter().enumerate() {
+            let mut callers = store.requester.callers(&store.service, 1);
+            rates[side].push(load.for_calls(&mut callers, few / 10).await.rate);
+        }
+    }
+
+    let large = format!("With {} records", few * 10);
+    let [small_rate, rate] = rates.map(median);
+    let measured = format!("{rate:.0}/s, against {small_rate:.0}/s with {few}");
+    judged(format!("{large}: issuing"), measured, "within 20%", rate >= small_rate * 0.8);
+    for (key, times) in [("serial", by_serial), ("name", by_name)] {
+        let [small, time] = times.map(median);
+        let measured = format!("{time:.2} ms, against {small:.2} ms");
+        judged(format!("{large}: lookup by {key}"), measured, "at most twice", time <= small * 2.0);
+    }
+    let measured = format!("{:.2} s after a crash, {:.2} s after a stop", ready[0], ready[1]);
+    judged(format!("{large}: ready"), measured, "in 3 s", ready.iter().all(|time| *time <= 3.0));
+    let peak = peak_memory(stores[1].service.process()).max(filling_peak);
+    judged(
+        format!("{large}: peak memory"),
+        format!("{peak:.0} MiB"),
+        "under 150 MiB",
+        peak < 150.0,
+    );
+    let log = stores[1].service.data_dir().join("store/db").metadata().unwrap();
+    figure(format!("{large}: disk"), format!("{} MiB", log.len() >> 20));
+}
+
+struct Store {
+    service: Service,
+    client: CertificateServiceClient<Channel>,
+    requester: Requester,
+    /// A sample from the store's whole history.
+    serials: Vec<String>,
+}
+
+impl Store {
+    /// Fills it through the API, on every core.
+    async fn fill(bench: &Bench, load: &Load, records: usize) -> Self {
+        eprintln!("Issuing {records} certificates");
+        bench.machine.unpin();
+        let service = Service::start(&[]);
+        let requester = Requester::enrol(&service).await;
+        let mut callers = requester.callers(&service, 1);
+        let mut client = CertificateServiceClient::new(service.channel());
+        let (samples, mut serials) = (bench.size(250, 5), Vec::new());
+        for _ in 0..samples {
+            load.for_calls(&mut callers, records / samples).await;
+            let newest = ListCertificatesRequest { page_size: 1, ..Default::default() };
+            let newest = client.list_certificates(service.as_admin(newest)).await.unwrap();
+            serials.push(newest.into_inner().certificates.remove(0).serial);
+        }
+        Self { service, client, requester, serials }
+    }
+
+    /// Moves it to the servers' core. Returns the seconds until ready after SIGKILL and SIGTERM.
+    fn restart(&mut self, bench: &Bench) -> [f64; 2] {
+        self.service.kill();
+        self.client = CertificateServiceClient::new(self.service.channel());
+        [(); 2].map(|()| {
+            bench.machine.pinned(|| self.service.respawn());
+            let start = Instant::now();
+            self.service.wait_ready();
+            start.elapsed().as_secs_f64()
+        })
+    }
+
+    async fn time_serials(&mut self, round: usize) -> f64 {
+        let mut times = Vec::new();
+        for serial in self.serials.iter().skip(round).step_by(ROUNDS) {
+            let request = self.service.as_admin(GetCertificateRequest { serial: serial.clone() });
+            let start = Instant::now();
+            let found = self.client.get_certificate(request).await.unwrap().into_inner();
+            times.push(milliseconds(start.elapsed()));
+            assert_eq!(found.certificate.unwrap().serial, *serial);
+        }
+        median(times)
+    }
+
+    async fn time_names(&mut self, names: &[&str]) -> f64 {
+        let mut times = Vec::new();
+        for &name in names {
+            let request = self.service.as_admin(ListCertificatesRequest {
+                name: name.into(),
+                page_size: PAGE as i32,
+                ..Default::default()
+            });
+            let start = Instant::now();
+            let page = self.client.list_certificates(request).await.unwrap().into_inner();
+            times.push(milliseconds(start.elapsed()));
+            assert_eq!(page.certificates.iter().filter(|c| c.dns_names == [name]).count(), PAGE);
+        }
+        median(times)
+    }
+}
