@@ -60,6 +60,8 @@ impl Load {
     }
 
     pub async fn for_time(&self, callers: &mut [Box<dyn Caller>], time: Duration) -> Round {
+        // A first call each, so that no handshake is timed.
+        self.for_calls(callers, callers.len()).await;
         let end = Instant::now() + time;
         self.send(callers, || Instant::now() < end).await
     }

@@ -26,30 +26,33 @@ pub async fn measure(bench: &Bench) {
     let peers = [peers::vault(&bench.machine).await, peers::cfssl(&bench.machine)];
     let idle = memory(service.process());
 
-    let mut contenders = vec![
-        ("service-ca, one connection".to_owned(), requester.callers(&service, 1)),
-        (format!("service-ca, {IN_FLIGHT} connections"), requester.callers(&service, IN_FLIGHT)),
-    ];
+    let mut names =
+        vec!["service-ca, one connection".into(), format!("service-ca, {IN_FLIGHT} connections")];
+    let mut protocols = Vec::new();
     for peer in &peers {
         let protocol = peer.best_protocol(&load, time).await;
-        let how = match protocol {
-            Protocol::Http1 => format!("HTTP/1.1 on {IN_FLIGHT} connections"),
-            Protocol::Http2 => "HTTP/2 on one connection".into(),
-        };
-        contenders.push((format!("{}, {how}", peer.name), peer.callers(protocol).await));
+        names.push(match protocol {
+            Protocol::Http1 => format!("{}, HTTP/1.1 on {IN_FLIGHT} connections", peer.name),
+            Protocol::Http2 => format!("{}, HTTP/2 on one connection", peer.name),
+        });
+        protocols.push(protocol);
     }
 
     // They take turns, so that a slow spell of the machine falls on all alike.
     let mut rounds = [const { Vec::new() }; 4];
     let mut bare = Vec::new();
     for _ in 0..ROUNDS {
-        for ((_, callers), rounds) in contenders.iter_mut().zip(&mut rounds) {
-            rounds.push(load.for_time(callers, time).await);
+        let [shared, separate, of_peers @ ..] = &mut rounds;
+        for (connections, rounds) in [(1, shared), (IN_FLIGHT, separate)] {
+            rounds.push(load.for_time(&mut requester.callers(&service, connections), time).await);
+        }
+        for ((peer, protocol), rounds) in peers.iter().zip(&protocols).zip(of_peers) {
+            rounds.push(load.for_time(&mut peer.callers(*protocol).await, time).await);
         }
         bare.push(bench.machine.pinned(|| verify_and_sign(time / 3)));
     }
     let typical = rounds.map(|rounds| Round::typical(&rounds));
-    for ((name, _), Round { rate, p99, .. }) in contenders.iter().zip(typical) {
+    for (name, Round { rate, p99, .. }) in names.iter().zip(typical) {
         figure(format!("Issuing: {name}"), format!("{rate:.0}/s, p99 {p99:.1} ms"));
     }
     let ([ours, _, vault, cfssl], bare) = (typical, median(bare));
