@@ -7,7 +7,7 @@ use yasna::{DERWriter, Tag};
 use super::{Certificate, CryptoError, PrivateKey, sha256};
 
 /// Java's customary password. It protects nothing: access to the file does.
-pub const PKCS12_PASSWORD: &str = "changeit";
+const PASSWORD: &str = "changeit";
 
 /// A key with its chain, leaf first, under the alias `tls`.
 pub fn keystore_pkcs12(key: &PrivateKey, chain: &[Certificate]) -> Result<Vec<u8>, CryptoError> {
@@ -20,7 +20,7 @@ pub fn keystore_pkcs12(key: &PrivateKey, chain: &[Certificate]) -> Result<Vec<u8
         );
         let mut store = KeyStore::new();
         store.add_entry("tls", KeyStoreEntry::PrivateKeyChain(entry));
-        store.writer(PKCS12_PASSWORD).encryption_iterations(ROUNDS).mac_iterations(ROUNDS).write()
+        store.writer(PASSWORD).encryption_iterations(ROUNDS).mac_iterations(ROUNDS).write()
     };
     write().map_err(|_| CryptoError)
 }
