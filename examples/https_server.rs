@@ -30,9 +30,12 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let request =
         WatchCertificateRequest { dns_names: vec!["hello.test".into()], ..Default::default() };
     let resolver = Resolver::start(client, request).await?;
-    let tls = rustls::ServerConfig::builder()
-        .with_no_client_auth()
-        .with_cert_resolver(Arc::new(resolver));
+    let tls = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()?
+    .with_no_client_auth()
+    .with_cert_resolver(Arc::new(resolver));
 
     let acceptor = TlsAcceptor::from(Arc::new(tls));
     let site = TowerToHyperService::new(Router::new().route("/", get(async || "hello\n")));

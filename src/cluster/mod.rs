@@ -5,6 +5,7 @@ mod bundles;
 mod context;
 mod events;
 mod injection;
+pub mod inspect;
 mod installer;
 mod lease;
 pub mod managed_webhook;

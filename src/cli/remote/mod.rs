@@ -5,6 +5,7 @@ mod audit;
 mod backup;
 mod bundle;
 mod connection;
+mod doctor;
 mod import;
 mod input;
 mod issue;
@@ -34,6 +35,7 @@ pub enum Command {
     Token(token::Args),
     Audit(audit::Args),
     Status(status::Args),
+    Doctor(doctor::Args),
     Backup(backup::Args),
 }
 
@@ -51,6 +53,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Backup(args) => backup::run(args).await?,
         Command::Audit(args) => audit::run(args).await?,
         Command::Token(args) => return token::run(args).await,
+        Command::Doctor(args) => return doctor::run(args).await,
         Command::Status(args) => return status::run(args).await,
     }
     Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::{
     connection::{ConnectionArgs, call},
     list::sample,
-    output::{OutputArgs, print_json, say, table, words},
+    output::{OutputArgs, table, words},
     rotation::progress,
 };
 use crate::proto::{Authority, AuthorityState, GetStatusRequest, GetStatusResponse, Publication};
@@ -33,16 +33,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         server.admin().get_status(request).await
     })
     .await?;
-    let printed = match args.output.is_json() {
-        true => print_json(&status),
-        false => describe(&status).iter().try_for_each(say),
-    };
-    if !status.problems.is_empty() {
-        // Also when the reader has left, which otherwise counts as success.
-        return Ok(ExitCode::FAILURE);
-    }
-    printed?;
-    Ok(ExitCode::SUCCESS)
+    args.output.conclude(&status, describe(&status), status.problems.is_empty())
 }
 
 fn describe(status: &GetStatusResponse) -> Vec<String> {

@@ -8,7 +8,10 @@ use super::{
     input,
     output::{OutputArgs, print_json, remark, say, table, words},
 };
-use crate::proto::{self, CreateTokenRequest, DeleteTokenRequest, ListTokensRequest, Token};
+use crate::{
+    cli::offline,
+    proto::{self, CreateTokenRequest, DeleteTokenRequest, ListTokensRequest, Token},
+};
 
 /// Make, list and delete the tokens that callers present
 #[derive(clap::Args)]
@@ -26,6 +29,7 @@ enum Command {
     Create(CreateArgs),
     List(ListArgs),
     Delete(DeleteArgs),
+    ResetAdmin(offline::ResetAdminArgs),
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -33,6 +37,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Command::Create(args) => create(args).await?,
         Command::List(args) => list(args).await?,
         Command::Delete(args) => delete(args).await?,
+        Command::ResetAdmin(args) => return offline::reset_admin(args).await,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -3,7 +3,7 @@
 mod args;
 mod data_dir;
 mod initial;
-mod logging;
+pub mod logging;
 mod opening;
 
 use std::{

@@ -4,13 +4,10 @@ pub mod folder;
 mod readiness;
 mod reload;
 
-use std::{
-    io::{self, IsTerminal},
-    net::SocketAddr,
-    path::PathBuf,
-};
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Result, anyhow};
+use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -26,6 +23,7 @@ use super::{
     output::{OutputArgs, plain},
 };
 use crate::{
+    cli::serve::logging::{Format, Level, Log},
     client::{
         Error,
         renewal::{Renewer, Update, is_hopeless},
@@ -68,18 +66,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-    let log = log.log_internal_errors(false);
-    if args.output.is_json() {
-        log.json().flatten_event(true).init();
-    } else {
-        log.with_ansi(io::stderr().is_terminal()).init();
-    }
+    let format = if args.output.is_json() { Format::Json } else { Format::Text };
+    let log = Log::start(format, Level::Info)?;
+    let outcome = work_until_stopped(&args).await;
+    log.flush().await;
+    outcome
+}
+
+async fn work_until_stopped(args: &Args) -> Result<()> {
     // As a container's first process, it would otherwise ignore these.
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
-        outcome = work(&args) => return outcome,
+        outcome = work(args) => return outcome,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
@@ -104,7 +103,7 @@ async fn work(args: &Args) -> Result<()> {
     tokio::try_join!(
         readiness::serve(args.ready_listen, expiry.subscribe()),
         renew(renewer, &folder, &expiry, &stored),
-        async { Ok(args.reload.follow(&folder, &stored).await) },
+        args.reload.follow(&folder, &stored).map(Ok),
     )?;
     Ok(())
 }

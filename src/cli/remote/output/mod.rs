@@ -7,6 +7,7 @@ pub mod words;
 use std::{
     fmt::{Display, Write as _},
     io::{self, Write},
+    process::ExitCode,
 };
 
 use comfy_table::{Table, presets};
@@ -33,6 +34,21 @@ enum Format {
 impl OutputArgs {
     pub fn is_json(&self) -> bool {
         self.output == Format::Json
+    }
+
+    /// Prints a verdict. A bad one fails even if the reader has left, which is otherwise success.
+    pub fn conclude(
+        &self,
+        json: &impl Json,
+        text: Vec<String>,
+        good: bool,
+    ) -> anyhow::Result<ExitCode> {
+        let printed = if self.is_json() { print_json(json) } else { text.iter().try_for_each(say) };
+        if !good {
+            return Ok(ExitCode::FAILURE);
+        }
+        printed?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 

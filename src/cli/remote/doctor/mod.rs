@@ -1,0 +1,114 @@
+//! Explains why a TLS client rejects a server.
+
+mod chain;
+mod cluster;
+mod probe;
+mod report;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result, bail};
+
+use self::{
+    chain::{Doctor, Holder, Trust},
+    cluster::Visit,
+};
+use super::{connection::ConnectionArgs, input, output::OutputArgs};
+use crate::{client::address::Address, cluster::inspect::Inspector, pki::Name};
+
+/// Explain why a client rejects a server's certificate. Exits with 1 if it finds a fault
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca doctor web.shop.svc:8443 --bundle /etc/client/ca.crt
+  service-ca doctor localhost:9443 --name web.shop.svc
+  service-ca doctor service/shop/web --kubeconfig ~/.kube/config --connect localhost:9443
+  service-ca doctor validatingwebhookconfiguration/policy --kubeconfig ~/.kube/config")]
+pub struct Args {
+    /// HOST:PORT, service/NAMESPACE/NAME, validatingwebhookconfiguration/NAME or
+    /// mutatingwebhookconfiguration/NAME
+    target: String,
+    /// For HOST:PORT, the name that the client asks for [default: HOST]
+    #[arg(long)]
+    name: Option<Name>,
+    /// The roots that the failing client trusts
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
+    /// Where the Service or webhook can be reached from here, such as a port-forward
+    #[arg(long, value_name = "HOST:PORT")]
+    connect: Option<Address>,
+    /// The cluster to look in [default: the pod's]
+    #[arg(long, env = "SERVICE_CA_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+enum Target<'a> {
+    Address(Address),
+    Service { namespace: &'a str, name: &'a str },
+    Configuration { mutating: bool, name: &'a str },
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let target = Target::parse(&args.target)?;
+    let trust = match &args.bundle {
+        Some(path) => Some(Trust {
+            label: path.display().to_string(),
+            roots: input::certificates("bundle", path).await?,
+            fix: format!("service-ca bundle --out {}, then reload the client", path.display()),
+        }),
+        None => None,
+    };
+    let mut doctor = Doctor::new(args.connection.client()?).await?;
+    match target {
+        Target::Address(address) => {
+            let name = args.name.map_or_else(|| address.name.to_str().parse(), Ok)?;
+            let address = args.connect.unwrap_or(address);
+            if let Some(served) = doctor.fetch(address, &name).await {
+                doctor.examine(&served, &name, &Holder::Anyone, trust.as_ref()).await;
+            }
+        }
+        Target::Service { namespace, name } => {
+            let inspector = inspector(&args).await?;
+            let mut visit = Visit { doctor: &mut doctor, inspector, connect: args.connect.clone() };
+            visit.service(namespace, name, None, trust.as_ref()).await?;
+        }
+        Target::Configuration { mutating, name } => {
+            anyhow::ensure!(trust.is_none(), "a webhook's bundle is its caBundle: drop --bundle");
+            let inspector = inspector(&args).await?;
+            let mut visit = Visit { doctor: &mut doctor, inspector, connect: args.connect.clone() };
+            visit.configuration(mutating, name).await?;
+        }
+    }
+    args.output.conclude(&doctor.report, doctor.report.lines(), doctor.report.is_healthy())
+}
+
+async fn inspector(args: &Args) -> Result<Inspector> {
+    anyhow::ensure!(args.name.is_none(), "--name goes only with HOST:PORT");
+    let inspector = Inspector::connect(args.kubeconfig.as_deref()).await?;
+    inspector.context("outside a pod, give --kubeconfig to look in a cluster")
+}
+
+impl<'a> Target<'a> {
+    fn parse(text: &'a str) -> Result<Self> {
+        let (kind, rest) = text.split_once('/').unwrap_or_default();
+        // As `kubectl get -o name` prints it, a kind is followed by its group.
+        let kind = kind.split('.').next().unwrap_or_default().to_lowercase();
+        Ok(match (kind.trim_end_matches('s'), rest.split_once('/')) {
+            ("service" | "svc", Some((namespace, name))) if !namespace.is_empty() => {
+                Self::Service { namespace, name }
+            }
+            ("service" | "svc", _) => bail!("name a Service as service/NAMESPACE/NAME"),
+            ("validatingwebhookconfiguration", None) => {
+                Self::Configuration { mutating: false, name: rest }
+            }
+            ("mutatingwebhookconfiguration", None) => {
+                Self::Configuration { mutating: true, name: rest }
+            }
+            ("https:", _) => Self::Address(probe::address_of_url(text)?),
+            _ => Self::Address(text.parse()?),
+        })
+    }
+}
