@@ -1,0 +1,98 @@
+//! The cluster's CA is never replaced by accident.
+
+use super::*;
+use crate::harness::run;
+
+#[test]
+fn no_other_store_overwrites_the_clusters_ca() {
+    let plane = ControlPlane::start();
+    let kubeconfig = plane.install(&[]);
+    let clustered = || Service::builder().env("SERVICE_CA_KUBECONFIG", &kubeconfig);
+    let mut first = clustered().start();
+    plane.create(config_map("default/trust"));
+    plane.create(webhooks(VALIDATING, "hook", "pods", &["a"]));
+    wait_for_ca_bundles(&plane, &first, VALIDATING, "hook", 1);
+
+    a_running_service_stops_while_the_cluster_is_ahead(&plane, &first);
+
+    first.terminate();
+    let behind = clustered();
+    run("cp", &["-a", first.data_dir().to_str().unwrap(), behind.dir().to_str().unwrap()]);
+    first.restart();
+    prepare_rotation(&first);
+    settle(&first);
+    let published = bundle(&first);
+    first.terminate();
+
+    let writes = || plane.writes().into_iter().filter(|write| write.resource != "events").count();
+    let before = writes();
+    let assert_waits = |service: Service, cause: &str| {
+        assert!(service.wait_for_log("--replace-cluster-ca").contains(cause), "{}", service.log());
+        eventually("it is not ready", || service.get("/readyz").status == 503);
+        assert_eq!(service.get("/healthz").status, 200);
+        throughout(Duration::from_secs(1), "nothing is written", || writes() == before);
+    };
+    let behind = behind.spawn();
+    behind.wait_for_log("behind");
+    let refusal = behind
+        .grpcurl("CertificateService/IssueCertificate", json!({"dnsNames": ["a.test"]}))
+        .unwrap_err();
+    assert_eq!(refusal.code, "Unavailable");
+    assert_waits(behind, "behind");
+
+    let mut other = Service::start(&[]);
+    other.set_env("SERVICE_CA_KUBECONFIG", &kubeconfig);
+    other.respawn();
+    assert_waits(other, "another CA");
+
+    assert_waits(clustered().spawn(), "service-ca-root");
+    let hash = annotation(&plane.get("ConfigMap", ROOT), "service-ca.dev/bundle-hash");
+    plane.delete("ConfigMap", ROOT);
+    assert_waits(clustered().spawn(), "ValidatingWebhookConfiguration hook");
+
+    let mut replacement = clustered().args(["--replace-cluster-ca", &hash]).start();
+    assert!(bundle(&replacement).len() > published.len());
+    assert!(
+        published
+            .split_inclusive("-----END CERTIFICATE-----\n")
+            .all(|root| bundle(&replacement).contains(root))
+    );
+    wait_for_bundle(&plane, &replacement, ROOT);
+    wait_for_bundle(&plane, &replacement, "default/trust");
+    replacement.set_args(&[]);
+    assert_quiet(&plane, &mut replacement);
+}
+
+fn a_running_service_stops_while_the_cluster_is_ahead(plane: &ControlPlane, service: &Service) {
+    let stamp = annotation(&plane.get("ConfigMap", ROOT), GENERATION);
+    annotate(plane, "ConfigMap", ROOT, json!({GENERATION: format!("{stamp}0")}));
+    wait_for_event(plane, "service-ca-root", "Halted", "behind");
+    plane.create(config_map("default/meanwhile"));
+    throughout(Duration::from_secs(1), "nothing is injected", || {
+        !holds_bundle(plane, service, "default/meanwhile")
+    });
+    annotate(plane, "ConfigMap", ROOT, json!({GENERATION: stamp}));
+    wait_for_bundle(plane, service, "default/meanwhile");
+
+    plane.patch("ConfigMap", ROOT, json!({"data": {"service-ca.crt": "overwritten"}}));
+    wait_for_bundle(plane, service, ROOT);
+}
+
+#[test]
+fn the_installer_creates_what_is_missing_unless_it_is_disabled() {
+    let plane = ControlPlane::start();
+    plane.create(config_map("default/trust"));
+    let builder = Service::builder().env("SERVICE_CA_KUBECONFIG", plane.kubeconfig());
+    let mut service = builder.args(["--namespace", "pki", "--disable-installer"]).start();
+    wait_for_bundle(&plane, &service, "default/trust");
+    service.wait_for_log("no resource trustbundles");
+    wait_for_problem(&service, "pki/service-ca-root");
+    let crd = || plane.find("CustomResourceDefinition", "trustbundles.service-ca.dev");
+    assert_eq!((plane.find("Namespace", "pki"), crd()), (None, None));
+
+    service.set_args(&["--namespace", "pki"]);
+    service.restart();
+    wait_for_bundle(&plane, &service, "pki/service-ca-root");
+    eventually("the CRD", crd);
+    settle(&service);
+}
