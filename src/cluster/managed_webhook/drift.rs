@@ -117,7 +117,9 @@ mod tests {
             "clientConfig": {"service": {"name": "s", "namespace": "n"}},
             "failurePolicy": "Ignore",
             "matchConditions": [],
-            "namespaceSelector": {"matchExpressions": [{"key": "ours", "operator": "Exists", "values": []}]},
+            "namespaceSelector": {
+                "matchExpressions": [{"key": "ours", "operator": "Exists", "values": []}],
+            },
             "rules": [{"resources": ["pods"]}],
         }]})
     }
@@ -126,7 +128,10 @@ mod tests {
     fn live() -> Value {
         json!({"metadata": {"annotations": {"theirs": "1"}}, "webhooks": [{"name": "theirs"}, {
             "name": "a",
-            "clientConfig": {"caBundle": "AAAA", "service": {"name": "s", "namespace": "n", "port": 443}},
+            "clientConfig": {
+                "caBundle": "AAAA",
+                "service": {"name": "s", "namespace": "n", "port": 443},
+            },
             "failurePolicy": "Ignore",
             "timeoutSeconds": 10,
             "namespaceSelector": {"matchExpressions": [
@@ -180,7 +185,11 @@ mod tests {
 
     #[test]
     fn our_webhooks_follow_the_manifests_order_around_those_of_others() {
-        let named = |names: &[&str]| json!({"webhooks": names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>()});
+        let named = |names: &[&str]| {
+            json!({
+                "webhooks": names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
+            })
+        };
         assert_eq!(
             repaired(
                 named(&["a", "theirs", "old", "b"]),

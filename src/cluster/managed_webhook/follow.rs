@@ -58,7 +58,8 @@ async fn read(path: &Path) -> Result<Vec<Manifest>, String> {
     loaded.map_err(|error| error.to_string())
 }
 
-/// Tries each new or changed manifest as a dry run, so that one that the API server refuses keeps all of them back.
+/// Tries each new or changed manifest as a dry run, so that one that the API server refuses keeps
+/// all of them back.
 async fn refusal(
     context: &Context,
     manifests: &[Manifest],
@@ -76,7 +77,8 @@ async fn refusal(
                 Err(error @ (ApiError::Status { code: 400 | 422, .. } | ApiError::Name(_))) => {
                     return Ok(Some(format!("{}: {error}", manifest.origin)));
                 }
-                // An object is validated before it is found to exist, and a missing right is the reconcile's to report.
+                // An object is validated before it is found to exist, and a missing right is the
+                // reconcile's to report.
                 Ok(_) | Err(ApiError::Status { code: 403 | 409, .. }) => {}
                 Err(error) => return Err(error),
             }

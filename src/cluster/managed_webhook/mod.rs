@@ -1,6 +1,7 @@
 //! Keeps the webhook configurations that `--manage-webhooks` gives in being.
 //!
-//! They carry the injection annotation, so once a `caBundle` is in place it is the injector's to keep current.
+//! They carry the injection annotation, so once a `caBundle` is in place it is the injector's to
+//! keep current.
 
 mod drift;
 mod files;
@@ -60,7 +61,8 @@ async fn name_missing(context: &Context, path: &Path) {
 /// The last good reading of the files, if there has been one.
 type Given = Option<Arc<Vec<Manifest>>>;
 
-/// Holds the manifest that was last applied, so that a field which leaves the file can leave the object.
+/// Holds the manifest that was last applied, so that a field which leaves the file can leave the
+/// object.
 const APPLIED: &str = "service-ca.dev/managed-manifest";
 const INJECT: &str = "inject-cabundle";
 
@@ -145,7 +147,8 @@ fn wanted(manifest: &Manifest) -> Value {
     object
 }
 
-/// Gives the bundle to each webhook that has none, so that none is ever called without it. False if it is not known yet.
+/// Gives the bundle to each webhook that has none, so that none is ever called without it. False if
+/// it is not known yet.
 fn fill_bundles(target: &mut Target, object: &mut Value, is_new: bool) -> Result<bool, Failure> {
     let meta = Meta::of(object);
     if !asks_for_bundle(&meta)

@@ -17,7 +17,8 @@ struct Entry<T> {
     answer: Arc<OnceCell<T>>,
 }
 
-/// How long a deleted pod or a withdrawn right goes on working. The API server keeps a token's review as long.
+/// How long a deleted pod or a withdrawn right goes on working. The API server keeps a token's
+/// review as long.
 const LIFETIME: Duration = Duration::from_secs(10);
 /// A few megabytes, and more callers than the API server can review within [`LIFETIME`].
 const CAPACITY: usize = 4096;
@@ -27,7 +28,8 @@ impl<T: Clone> Cache<T> {
         Self(Mutex::default())
     }
 
-    /// The remembered answer, or else that of `ask`. Callers that come together share one. An error is not kept.
+    /// The remembered answer, or else that of `ask`. Callers that come together share one. An error
+    /// is not kept.
     pub async fn answer<E>(
         &self,
         key: [u8; 32],

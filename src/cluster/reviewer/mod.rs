@@ -1,4 +1,5 @@
-//! Lets pods call with their service-account tokens: asks the API server who they are and what they may have.
+//! Lets pods call with their service-account tokens: asks the API server who they are and what they
+//! may have.
 
 mod cache;
 mod claim;
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use self::cache::Cache;
-use super::api::{Api, ApiError, within};
+use super::api::{Api, ApiError};
 use super::object::{Key, Resource, text};
 use super::serving::service_names;
 use crate::authority::{Account, ReviewError, Reviewer};
@@ -63,9 +64,8 @@ impl Reviewer for ApiReviewer {
         if token::screen(token)?.is_some_and(|expiry| expiry <= Timestamp::now()) {
             return Err(ReviewError::Rejected("the service-account token has expired".into()));
         }
-        let answer =
-            self.accounts.answer(sha256(token.as_bytes()), self.in_turn(self.account(token)));
-        self.admitted(answer).await?.ok_or_else(|| {
+        let asking = self.in_turn(self.account(token));
+        in_time(self.accounts.answer(sha256(token.as_bytes()), asking)).await?.ok_or_else(|| {
             ReviewError::Rejected(format!(
                 "the API server does not take the token as a service account's for the audience {}",
                 token::AUDIENCE
@@ -83,45 +83,31 @@ impl Reviewer for ApiReviewer {
             .iter()
             .filter_map(|name| claim::service(name, namespace, &self.cluster_domain))
             .collect();
-        self.admitted(async {
-            let mut granted = Vec::new();
+        let identity = access_review(account, Value::Null);
+        let mut granted = Vec::new();
+        in_time(async {
             for service in services {
-                let key = sha256(
-                    json!([access_review(account, Value::Null), service]).to_string().as_bytes(),
-                );
-                granted.extend(
-                    self.names
-                        .answer(
-                            key,
-                            self.in_turn(self.names_of(account, Key::new(namespace, service))),
-                        )
-                        .await?,
-                );
+                let key = sha256(format!("{identity} {service}").as_bytes());
+                let asking = self.in_turn(self.names_of(account, Key::new(namespace, service)));
+                granted.extend(self.names.answer(key, asking).await?);
             }
-            Ok(wanted
-                .iter()
-                .filter(|name| granted.iter().any(|granted| granted.covers(name)))
-                .cloned()
-                .collect())
+            Ok(())
         })
-        .await
+        .await?;
+        let is_granted = |name: &&Name| granted.iter().any(|granted| granted.covers(name));
+        Ok(wanted.iter().filter(is_granted).cloned().collect())
     }
 }
 
 impl ApiReviewer {
-    async fn admitted<T>(
+    /// Only a miss of the cache comes here, so a flood of forged tokens turns away no known caller.
+    async fn in_turn<T>(
         &self,
-        answer: impl Future<Output = Result<T, ApiError>>,
+        questions: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ReviewError> {
         let _place = self.waiting.try_acquire().map_err(|_| ReviewError::Overloaded)?;
-        within(DEADLINE, answer).await.map_err(|error| {
-            ReviewError::Unavailable(format!("cannot check the service account: {error}"))
-        })
-    }
-
-    async fn in_turn<T>(&self, questions: impl Future<Output = T>) -> T {
         let _turn = self.asking.acquire().await;
-        questions.await
+        questions.await.map_err(unavailable)
     }
 
     async fn account(&self, token: &str) -> Result<Option<Account>, ApiError> {
@@ -131,7 +117,8 @@ impl ApiReviewer {
         else {
             return Ok(None);
         };
-        // With no namespace, so that a namespace's admin cannot make a RoleBinding into power over the CA.
+        // With no namespace, so that a namespace's admin cannot make a RoleBinding into power over
+        // the CA.
         let verb = |verb| json!({"verb": verb, "group": GROUP, "resource": "authorities"});
         account.role = match tokio::try_join!(
             self.allows(&account, verb("admin")),
@@ -157,7 +144,13 @@ impl ApiReviewer {
             }
             None => Ok(false),
         };
-        let right = json!({"verb": "create", "group": GROUP, "resource": "servingcertificates", "namespace": key.namespace, "name": key.name});
+        let right = json!({
+            "verb": "create",
+            "group": GROUP,
+            "resource": "servingcertificates",
+            "namespace": key.namespace,
+            "name": key.name,
+        });
         // Either way is enough, so a pod that cannot be read matters only if RBAC says no.
         if !(matches!(selected, Ok(true)) || self.allows(account, right).await? || selected?) {
             return Ok(Vec::new());
@@ -174,15 +167,33 @@ impl ApiReviewer {
     }
 }
 
+async fn in_time<T>(
+    answer: impl Future<Output = Result<T, ReviewError>>,
+) -> Result<T, ReviewError> {
+    tokio::time::timeout(DEADLINE, answer).await.map_err(|_| unavailable(ApiError::Stalled))?
+}
+
+fn unavailable(error: ApiError) -> ReviewError {
+    ReviewError::Unavailable(format!("cannot check the service account: {error}"))
+}
+
 const GROUP: &str = "service-ca.dev";
 
 fn access_review(account: &Account, attributes: Value) -> Value {
     let Account { username, uid, groups, extra, .. } = account;
-    json!({"spec": {"user": username, "uid": uid, "groups": groups, "extra": extra, "resourceAttributes": attributes}})
+    json!({
+        "spec": {
+            "user": username,
+            "uid": uid,
+            "groups": groups,
+            "extra": extra,
+            "resourceAttributes": attributes,
+        },
+    })
 }
 
-/// The service account in a TokenReview's status. An authenticator that knows nothing of audiences says yes to a
-/// token that is meant for others, and leaves ours out of its answer.
+/// The service account in a TokenReview's status. An authenticator that knows nothing of audiences
+/// says yes to a token that is meant for others, and leaves ours out of its answer.
 fn authenticated(status: &Value) -> Option<Account> {
     let user = &status["user"];
     let username = text(user, "/username");
@@ -205,7 +216,12 @@ mod tests {
     #[test]
     fn a_yes_counts_only_for_a_service_account_and_with_our_audience() {
         let accepts = |authenticated: bool, audiences: Value, username: &str| {
-            super::authenticated(&json!({"authenticated": authenticated, "audiences": audiences, "user": {"username": username}})).is_some()
+            super::authenticated(&json!({
+                "authenticated": authenticated,
+                "audiences": audiences,
+                "user": {"username": username},
+            }))
+            .is_some()
         };
         let account = "system:serviceaccount:shop:web";
         assert!(accepts(true, json!(["service-ca"]), account));

@@ -15,7 +15,8 @@ use crate::cluster::stamp::Stamp;
 
 pub struct Copies(pub Arc<Placement>);
 
-/// Whether we made this ConfigMap. The annotation repeats the name, so a copy saved under another is not ours.
+/// Whether we made this ConfigMap. The annotation repeats the name, so a copy saved under another
+/// is not ours.
 pub fn is_copy(meta: &Meta) -> bool {
     meta.annotation(COPY_OF) == Some(&meta.name)
 }
@@ -64,17 +65,26 @@ impl Kind for Copies {
             (Some(read), wish) if !is_copy(&Meta::of(&read)) => {
                 target.carries_bundle = false;
                 if matches!(wish, Wish::Copy(_)) {
-                    target.warn("NotOurs", &format!("service-ca did not make this ConfigMap, so the TrustBundle {name} is not copied here"));
+                    let outcome = format!("the TrustBundle {name} is not copied here");
+                    target.warn("NotOurs", &format!("service-ca did not make this, so {outcome}"));
                 }
             }
             (Some(read), Wish::Copy(copy)) => {
+                // An orphaning deletion may take the reference off before we have heard of it.
+                if !owners(&read).any(|owner| *owner == copy.owner) {
+                    let owner = target.context.api.get(TRUST_BUNDLE, &Key::cluster(name)).await?;
+                    if owner.is_none_or(|owner| Meta::of(&owner).deletion_timestamp.is_some()) {
+                        return Ok(Outcome::Current);
+                    }
+                }
                 target.check_not_ahead(&Meta::of(&read)).await?;
                 target
                     .update(Resource::CONFIG_MAP, &read, &filled(target, read.clone(), &copy))
                     .await?;
             }
             (Some(read), Wish::Nothing) => target.delete(Resource::CONFIG_MAP, &read).await?,
-            // The garbage collector would do it too, but can take half a minute to learn of a new kind.
+            // The garbage collector would do it too, but can take half a minute to learn of a new
+            // kind.
             (Some(read), Wish::Unknown)
                 if owners(&read).any(is_trust_bundle) && matches!(named, Named::Unavailable(_)) =>
             {
@@ -88,7 +98,8 @@ impl Kind for Copies {
     }
 }
 
-/// The ConfigMap with our keys, annotations and owner reference as they should be, and all else as it was.
+/// The ConfigMap with our keys, annotations and owner reference as they should be, and all else as
+/// it was.
 fn filled(target: &Target, mut object: Value, copy: &Copy) -> Value {
     let bundle = &copy.content.bundle;
     let mut owners: Vec<_> = owners(&object)
@@ -103,7 +114,8 @@ fn filled(target: &Target, mut object: Value, copy: &Copy) -> Value {
         data[former_key] = Value::Null;
     }
     data[&copy.key] = json!((!bundle.is_empty()).then(|| bundle.pem()));
-    let metadata = json!({"ownerReferences": owners, "annotations": {COPY_OF: target.key.name, BUNDLE_KEY: copy.key}});
+    let annotations = json!({COPY_OF: target.key.name, BUNDLE_KEY: copy.key});
+    let metadata = json!({"ownerReferences": owners, "annotations": annotations});
     json_patch::merge(
         &mut object,
         &json!({"metadata": metadata, "data": data, "binaryData": {TRUST_STORE: copy.pkcs12}}),

@@ -44,8 +44,17 @@ impl Keeper {
         match self.stored {
             None if last_good.is_empty() => Ok(()),
             None => {
-                let metadata = json!({"namespace": self.key.namespace, "name": self.key.name, "ownerReferences": [self.owner]});
-                let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+                let metadata = json!({
+                    "namespace": self.key.namespace,
+                    "name": self.key.name,
+                    "ownerReferences": [self.owner],
+                });
+                let object = json!({
+                    "apiVersion": "v1",
+                    "kind": "ConfigMap",
+                    "metadata": metadata,
+                    "data": data,
+                });
                 target.create(Resource::CONFIG_MAP, &object).await
             }
             Some(stored) => {

@@ -1,4 +1,5 @@
-//! Custom CA bundles: works out each TrustBundle, hands it to the injector and the copies, and reports on it.
+//! Custom CA bundles: works out each TrustBundle, hands it to the injector and the copies, and
+//! reports on it.
 
 mod assembly;
 mod copies;
@@ -99,7 +100,8 @@ impl Kind for TrustBundles {
         self.bundles.set(&target.key.name, named.clone());
         let (layout, fault) = Layout::new(&object, spec.target.as_ref(), named);
         let placed = self.placement.place(&target.context, &target.key.name, layout);
-        // From here on it is for its targets to hold a rotation back, unless some of them are not known.
+        // From here on it is for its targets to hold a rotation back, unless some of them are not
+        // known.
         target.carries_bundle &= fault.is_some() || placed != Ok(true);
         assembly.faults.extend(fault.map(|cause| ("InvalidTarget", cause)));
         assembly.faults.extend(placed.clone().err().map(|cause| ("NamespacesUnreadable", cause)));

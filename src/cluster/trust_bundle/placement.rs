@@ -14,6 +14,7 @@ use crate::cluster::object::{Key, Meta, Resource};
 use crate::cluster::reconcile::Controller;
 use crate::cluster::watch::{Change, Observer};
 use crate::cluster::{encode, lock};
+use crate::pki::CryptoError;
 
 #[derive(Default)]
 pub struct Placement(Mutex<Known>);
@@ -25,6 +26,9 @@ pub enum Layout {
     Unsettled,
     Nowhere,
     In(Selector, Arc<Copy>),
+    /// The selector is invalid, so none comes or goes. Those that exist must still lose a leaked
+    /// root.
+    Existing(Arc<Copy>),
 }
 
 #[derive(PartialEq)]
@@ -45,31 +49,36 @@ impl Layout {
     ) -> (Self, Option<String>) {
         // An orphaning deletion takes the owner references off, and we must not put them back.
         let deleted = Meta::of(trust_bundle).deletion_timestamp.is_some();
-        match (target, named) {
-            (None, _) => (Self::Nowhere, None),
-            (Some(target), Named::Ready(content)) if !deleted => {
-                match Self::copies(trust_bundle, target, content) {
-                    Ok(layout) => (layout, None),
-                    Err(cause) => (Self::Unsettled, Some(cause)),
-                }
+        let (target, content) = match (target, named) {
+            (None, _) => return (Self::Nowhere, None),
+            (Some(target), Named::Ready(content)) if !deleted => (target, content),
+            _ => return (Self::Unsettled, None),
+        };
+        let selector = Selector::try_from(target.namespace_selector.clone().unwrap_or_default());
+        match (Copy::new(trust_bundle, target, content).map(Arc::new), selector) {
+            (Ok(copy), Ok(selector)) => (Self::In(selector, copy), None),
+            (Ok(copy), Err(error)) => {
+                (Self::Existing(copy), Some(format!("target.namespaceSelector: {error}")))
             }
-            _ => (Self::Unsettled, None),
+            (Err(error), _) => (Self::Unsettled, Some(format!("target.formats: {error}"))),
         }
     }
 
-    fn copies(trust_bundle: &Value, target: &Target, content: Content) -> Result<Self, String> {
-        let selector = Selector::try_from(target.namespace_selector.clone().unwrap_or_default())
-            .map_err(|error| format!("target.namespaceSelector: {error}"))?;
-        let pkcs12 = (target.formats.contains(&Format::Pkcs12) && !content.bundle.is_empty())
-            .then(|| content.bundle.to_pkcs12());
-        let pkcs12 = pkcs12.transpose().map_err(|error| format!("target.formats: {error}"))?;
-        let copy = Copy {
+    fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        matches!(self, Self::In(selector, _) if selector.matches(labels))
+    }
+}
+
+impl Copy {
+    fn new(trust_bundle: &Value, target: &Target, content: Content) -> Result<Self, CryptoError> {
+        let has_pkcs12 = target.formats.contains(&Format::Pkcs12) && !content.bundle.is_empty();
+        let pkcs12 = has_pkcs12.then(|| content.bundle.to_pkcs12()).transpose()?;
+        Ok(Self {
             owner: super::owner(trust_bundle),
             key: target.key.clone().unwrap_or_else(|| DEFAULT_KEY.into()),
             content,
             pkcs12: pkcs12.map(|bytes| encode(&bytes)),
-        };
-        Ok(Self::In(selector, Arc::new(copy)))
+        })
     }
 }
 
@@ -118,7 +127,8 @@ impl Placement {
         });
     }
 
-    /// Says whether all its copies are now targets, which they cannot be before the namespaces are listed.
+    /// Says whether all its copies are now targets, which they cannot be before the namespaces are
+    /// listed.
     pub fn place(&self, context: &Context, name: &str, layout: Layout) -> Result<bool, String> {
         let needs_namespaces = matches!(layout, Layout::In(..));
         let mut known = lock(&self.0);
@@ -143,6 +153,7 @@ impl Placement {
         let known = lock(&self.0);
         match (known.layouts.get(&key.name), &known.namespaces) {
             (Some(Layout::Nowhere), _) => Wish::Nothing,
+            (Some(Layout::Existing(copy)), _) => Wish::Copy(Arc::clone(copy)),
             (Some(Layout::In(selector, copy)), Some(namespaces)) => {
                 match namespaces.get(&key.namespace) {
                     Some(labels) if selector.matches(labels) => Wish::Copy(Arc::clone(copy)),
@@ -155,26 +166,20 @@ impl Placement {
 }
 
 impl Known {
-    /// Names the copies that are wanted now, and wakes those whose namespace and name are `affected`.
+    /// Names the copies that are wanted now, and wakes those whose namespace and name are
+    /// `affected`.
     fn wake(&self, affected: impl Fn(&str, &str) -> bool) {
         let (Some(wiring), Some(namespaces)) = (&self.wiring, &self.namespaces) else { return };
-        let pairs = || {
-            let namespaces =
-                namespaces.iter().filter(|(namespace, _)| wiring.context.covers(namespace));
-            namespaces
-                .flat_map(|namespace| self.layouts.iter().map(move |layout| (namespace, layout)))
-        };
-        let wanted = pairs().filter(|((_, labels), (_, layout))| matches!(layout, Layout::In(selector, _) if selector.matches(labels)));
-        wiring.copies.want(
-            wanted
-                .map(|((namespace, _), (name, _))| Key::new(namespace, name))
-                .collect::<BTreeSet<_>>(),
-        );
-        for ((namespace, _), (name, _)) in
-            pairs().filter(|((namespace, _), (name, _))| affected(namespace, name))
+        let (mut wanted, mut woken) = (BTreeSet::new(), Vec::new());
+        for (namespace, labels) in namespaces.iter().filter(|(name, _)| wiring.context.covers(name))
         {
-            wiring.copies.wake(&Key::new(namespace, name));
+            for (name, layout) in &self.layouts {
+                wanted.extend(layout.selects(labels).then(|| Key::new(namespace, name)));
+                woken.extend(affected(namespace, name).then(|| Key::new(namespace, name)));
+            }
         }
+        wiring.copies.want(wanted);
+        woken.iter().for_each(|key| wiring.copies.wake(key));
     }
 
     fn relabel(&mut self, namespace: &str, labels: Option<&BTreeMap<String, String>>) {

@@ -9,7 +9,8 @@ use crate::cluster::object::{Key, Resource};
 use crate::cluster::reconcile::Target;
 use crate::pki::Certificate;
 
-/// One reading for each source. The target is woken when an object that was read changes, comes or goes.
+/// One reading for each source. The target is woken when an object that was read changes, comes or
+/// goes.
 pub async fn read(target: &mut Target, sources: &[Source]) -> Vec<Reading> {
     let mut readings = Vec::new();
     for source in sources {

@@ -93,7 +93,8 @@ impl<'a> Contents<'a> {
                 .filter_map(|(key, digest)| Some((String::clone(key), Option::clone(digest)?)))
                 .collect();
             let absent = held.is_none() || (used.key.is_some() && keys.is_empty());
-            // A rollout now would swap pods that work for pods that cannot start or have no certificate.
+            // A rollout now would swap pods that work for pods that cannot start or have no
+            // certificate.
             let broken = (absent && !used.optional) || used.resource == Resource::SECRET;
             match before.0.get(&name) {
                 Some(former) if broken || held.is_some_and(|held| held.published) => {

@@ -14,12 +14,13 @@ use serde_json::{Value, json};
 use self::contents::Contents;
 use self::seen::Seen;
 use super::api::ApiError;
+use super::backoff;
 use super::context::Context;
 use super::object::{Meta, Resource, annotate};
 use super::reconcile::{Controller, Failure, Kind, Outcome, Target};
 
-/// Follows each kind of workload from the moment that it may. The default RBAC allows none, since the right to patch a
-/// pod template is the right to run anything.
+/// Follows each kind of workload from the moment that it may. The default RBAC allows none, since
+/// the right to patch a pod template is the right to run anything.
 pub async fn run(context: Context) {
     let kinds = [
         ("Deployment", "deployments"),
@@ -28,7 +29,7 @@ pub async fn run(context: Context) {
     ];
     let mut disabled =
         kinds.map(|(kind, plural)| Resource::namespaced("apps/v1", kind, plural)).to_vec();
-    let mut logged = false;
+    let (mut logged, mut rounds) = (false, 0_u32);
     while !disabled.is_empty() {
         for resource in std::mem::take(&mut disabled) {
             match may_watch(&context, resource).await {
@@ -49,11 +50,13 @@ pub async fn run(context: Context) {
             }
             disabled.push(resource);
         }
-        tokio::time::sleep(ASK_AGAIN).await;
+        tokio::time::sleep(backoff(Duration::from_secs(1), Duration::from_mins(1), rounds)).await;
+        rounds = rounds.saturating_add(1);
     }
 }
 
-/// Asks rather than tries, so that an installation without the right leaves no refusals in the audit log.
+/// Asks rather than tries, so that an installation without the right leaves no refusals in the
+/// audit log.
 async fn may_watch(context: &Context, resource: Resource) -> Result<bool, ApiError> {
     let review = Resource::cluster(
         "authorization.k8s.io/v1",
@@ -61,21 +64,20 @@ async fn may_watch(context: &Context, resource: Resource) -> Result<bool, ApiErr
         "selfsubjectaccessreviews",
     );
     for scope in context.scopes_of(resource) {
-        let attributes = json!({"verb": "watch", "group": "apps", "resource": resource.plural, "namespace": scope});
-        if context
-            .api
-            .ask(review, &json!({"spec": {"resourceAttributes": attributes}}), false)
-            .await?["status"]["allowed"]
-            == true
-        {
+        let right = json!({
+            "verb": "watch", "group": "apps", "resource": resource.plural, "namespace": scope,
+        });
+        let question = json!({"spec": {"resourceAttributes": right}});
+        let answer = context.api.ask(review, &question, false).await?;
+        if answer["status"]["allowed"] == true {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-const DISABLED: &str = "restart-on-change and mount-bundle are disabled: `service-ca manifests --workloads` grants the right to workloads";
-const ASK_AGAIN: Duration = Duration::from_secs(10);
+const DISABLED: &str = "restart-on-change and mount-bundle are disabled: \
+    `service-ca manifests --workloads` grants the right to workloads";
 
 const RESTART: &str = "service-ca.dev/restart-on-change";
 const MOUNT: &str = "service-ca.dev/mount-bundle";
@@ -85,8 +87,8 @@ const CONTENT_HASH: &str = "service-ca.dev/content-hash";
 /// Holds [`Seen`]. It also keeps a workload a target until what we added to it is gone.
 const SEEN: &str = "service-ca.dev/content-seen";
 
-/// How long a reason for a rollout must last. Objects that change together then cause one, and an object that is
-/// deleted and put back causes none.
+/// How long a reason for a rollout must last. Objects that change together then cause one, and an
+/// object that is deleted and put back causes none.
 const SETTLE: SignedDuration = SignedDuration::from_secs(2);
 
 struct Workloads(Resource);

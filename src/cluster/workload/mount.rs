@@ -1,4 +1,5 @@
-//! Puts a bundle's volume, mounts and variables into a pod template, and takes them out again. No I/O.
+//! Puts a bundle's volume, mounts and variables into a pod template, and takes them out again. No
+//! I/O.
 
 use std::collections::BTreeSet;
 
@@ -12,8 +13,9 @@ pub struct Mount {
     pub variables: Vec<String>,
 }
 
-/// Makes a template hold `mount`, or with `None` no trace of one. What is already right keeps its place, since any
-/// change is a rollout. Returns a sentence for each container that has its own mount or variable in the way.
+/// Makes a template hold `mount`, or with `None` no trace of one. What is already right keeps its
+/// place, since any change is a rollout. Returns a sentence for each container that has its own
+/// mount or variable in the way.
 pub fn apply(template: &mut Value, mount: Option<&Mount>) -> Vec<String> {
     let recorded =
         template["metadata"]["annotations"][RECORD].as_str().unwrap_or_default().to_owned();
@@ -24,7 +26,15 @@ pub fn apply(template: &mut Value, mount: Option<&Mount>) -> Vec<String> {
     // Optional, so that pods still start between the bundle's going and the volume's.
     let volume = mount.map(|mount| {
         let items = [json!({"key": mount.key, "path": mount.key})];
-        json!({"name": VOLUME, "configMap": {"name": mount.config_map, "items": items, "optional": true, "defaultMode": 0o644}})
+        json!({
+            "name": VOLUME,
+            "configMap": {
+                "name": mount.config_map,
+                "items": items,
+                "optional": true,
+                "defaultMode": 0o644,
+            },
+        })
     });
     put(pod, "volumes", VOLUME, volume);
 
@@ -87,7 +97,8 @@ pub fn entries<'a>(parent: &'a Value, field: &str) -> impl Iterator<Item = &'a V
 
 const VOLUME: &str = "service-ca-mounted-bundle";
 const FOLDER: &str = "/var/run/service-ca";
-/// The variables that we added, as `CONTAINER/NAME`. It is on the template so that it follows a rollback.
+/// The variables that we added, as `CONTAINER/NAME`. It is on the template so that it follows a
+/// rollback.
 const RECORD: &str = "service-ca.dev/mounted-env";
 
 /// Replaces, appends or removes the entry with that name in a list.
@@ -113,9 +124,15 @@ mod tests {
         json!({"metadata": {"annotations": {"theirs": "1"}}, "spec": {
             "initContainers": [{"name": "init"}],
             "containers": [
-                {"name": "app", "env": [{"name": "NODE_EXTRA_CA_CERTS", "value": "/var/run/service-ca/ca.pem"}]},
+                {
+                    "name": "app",
+                    "env": [{"name": "NODE_EXTRA_CA_CERTS", "value": "/var/run/service-ca/ca.pem"}],
+                },
                 {"name": "own", "env": [{"name": "SSL_CERT_FILE", "value": "/etc/own.pem"}]},
-                {"name": "taken", "volumeMounts": [{"name": "other", "mountPath": "/var/run/service-ca/"}]},
+                {
+                    "name": "taken",
+                    "volumeMounts": [{"name": "other", "mountPath": "/var/run/service-ca/"}],
+                },
             ],
         }})
     }

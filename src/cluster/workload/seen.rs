@@ -8,8 +8,9 @@ use crate::pki::{Certificate, sha256};
 
 /// For each use of a ConfigMap or Secret, a digest of each key that holds certificates.
 ///
-/// It is kept on the workload, outside the pod template, so that neither our first look at a workload nor a restart of
-/// the service is a rollout. It is kept by use, so that an owner who adds or removes one causes no second rollout.
+/// It is kept on the workload, outside the pod template, so that neither our first look at a
+/// workload nor a restart of the service is a rollout. It is kept by use, so that an owner who adds
+/// or removes one causes no second rollout.
 #[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Seen(pub BTreeMap<String, Digests>);
 
@@ -34,7 +35,8 @@ impl Seen {
     }
 }
 
-/// `None` unless the value holds certificates. Nothing else counts, so a password is neither followed nor hashed.
+/// `None` unless the value holds certificates. Nothing else counts, so a password is neither
+/// followed nor hashed.
 pub fn digest(key: &str, value: &[u8]) -> Option<String> {
     let hash = match Certificate::parse_all(value) {
         Ok(certificates) => {

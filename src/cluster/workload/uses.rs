@@ -105,10 +105,17 @@ mod tests {
                     {"serviceAccountToken": {"path": "token"}},
                 ]}},
             ],
-            "initContainers": [{"envFrom": [{"configMapRef": {"name": "e"}}, {"secretRef": {"name": "f"}}]}],
+            "initContainers": [{
+                "envFrom": [{"configMapRef": {"name": "e"}}, {"secretRef": {"name": "f"}}],
+            }],
             "containers": [{
-                "volumeMounts": [{"name": "whole"}, {"name": "file", "subPath": "ca.pem"}, {"name": "mixed"}],
-                "env": [{"name": "A", "value": "1"}, {"name": "B", "valueFrom": {"secretKeyRef": {"name": "g", "key": "k"}}}],
+                "volumeMounts": [{
+                    "name": "whole",
+                }, {"name": "file", "subPath": "ca.pem"}, {"name": "mixed"}],
+                "env": [{
+                    "name": "A",
+                    "value": "1",
+                }, {"name": "B", "valueFrom": {"secretKeyRef": {"name": "g", "key": "k"}}}],
             }],
         }});
         assert_eq!(

@@ -34,7 +34,12 @@ fn a_pod_gets_the_names_of_its_own_services_and_no_others() {
     plane.create(json!({
         "kind": "ClusterRole",
         "metadata": {"name": "certify"},
-        "rules": [{"apiGroups": ["service-ca.dev"], "resources": ["servingcertificates"], "resourceNames": ["manual"], "verbs": ["create"]}],
+        "rules": [{
+            "apiGroups": ["service-ca.dev"],
+            "resources": ["servingcertificates"],
+            "resourceNames": ["manual"],
+            "verbs": ["create"],
+        }],
     }));
     kubectl("create clusterrolebinding job --clusterrole=certify --serviceaccount=shop:job");
     kubectl(

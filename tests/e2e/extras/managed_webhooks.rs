@@ -3,7 +3,7 @@ use std::fs;
 use serde_json::json;
 
 use super::*;
-use crate::harness::{Webhook, decoded};
+use crate::harness::{Run, Webhook, decoded};
 
 const EXAMPLE: &str = include_str!("../../../deploy/examples/webhooks.yaml");
 const VALIDATING: &str = "ValidatingWebhookConfiguration";
@@ -39,23 +39,40 @@ fn the_service_owns_the_given_configurations_and_fights_nobody() {
     theirs["name"] = json!("theirs.example.com");
     let mut edited = json!(null);
     writes_nothing(&plane, || {
-        edited = plane.patch(VALIDATING, "shop-advice", json!([
-            {"op": "add", "path": "/metadata/labels", "value": {"theirs": "1"}},
-            {"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions", "value": [{"key": "control-plane", "operator": "DoesNotExist"}]},
-            {"op": "replace", "path": "/webhooks/0/matchPolicy", "value": "Exact"},
-            {"op": "add", "path": "/webhooks/-", "value": theirs},
-        ]));
+        edited = plane.patch(
+            VALIDATING,
+            "shop-advice",
+            json!([
+                {"op": "add", "path": "/metadata/labels", "value": {"theirs": "1"}},
+                {
+                    "op": "add",
+                    "path": "/webhooks/0/namespaceSelector/matchExpressions",
+                    "value": [{"key": "control-plane", "operator": "DoesNotExist"}],
+                },
+                {"op": "replace", "path": "/webhooks/0/matchPolicy", "value": "Exact"},
+                {"op": "add", "path": "/webhooks/-", "value": theirs},
+            ]),
+        );
         service.restart();
         settled(&service, "ManagedValidatingWebhookConfiguration", 1);
     });
-    plane.patch(VALIDATING, "shop-advice", json!([
-        {"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Fail"},
-        {"op": "replace", "path": "/webhooks/0/rules/0/operations", "value": ["DELETE"]},
-        {"op": "replace", "path": "/webhooks/0/clientConfig", "value": {"url": "https://127.0.0.1:1"}},
-    ]));
+    plane.patch(
+        VALIDATING,
+        "shop-advice",
+        json!([
+            {"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Fail"},
+            {"op": "replace", "path": "/webhooks/0/rules/0/operations", "value": ["DELETE"]},
+            {
+                "op": "replace",
+                "path": "/webhooks/0/clientConfig",
+                "value": {"url": "https://127.0.0.1:1"},
+            },
+        ]),
+    );
     eventually("the repair", || advice()["webhooks"] == edited["webhooks"]);
 
-    // A bad file changes nothing, also through a restart, and also when only the API server can tell.
+    // A bad file changes nothing, also through a restart, and also when only the API server can
+    // tell.
     let changed = EXAMPLE.replacen("timeoutSeconds: 5", "timeoutSeconds: 7", 1);
     let line = |text: &str| EXAMPLE.lines().position(|line| line.contains(text)).unwrap() + 1;
     let reported = |service: &Service, place: String| {
@@ -101,11 +118,28 @@ fn the_service_owns_the_given_configurations_and_fights_nobody() {
     );
     eventually("the problem goes", || status(&service)["problems"].is_null());
 
+    // A configuration that exists is taken over, from a file as kubectl exports it.
+    plane.apply(EXAMPLE.split("---").nth(1).unwrap());
+    let exported = plane.kubectl(&["get", MUTATING, "-o", "yaml"]);
+    fs::write(folder.join("exported.yml"), exported.replace("Ignore", "Fail")).unwrap();
+    eventually("the takeover", || {
+        let webhook = &plane.get(MUTATING, "shop-defaults")["webhooks"][0];
+        webhook["failurePolicy"] == "Fail"
+            && decoded(&webhook["clientConfig"]["caBundle"]) == service.bundle()
+    });
+
     // The API server calls the webhook under the next root.
     rotate(&service);
     assert_eq!(decoded(&advice()["webhooks"][0]["clientConfig"]["caBundle"]), service.bundle());
-    plane.create(json!({"kind": "Namespace", "metadata": {"name": "shop", "labels": {"shop.example.com/webhooks": "enabled"}}}));
-    plane.create(json!({"kind": "Service", "metadata": {"namespace": "shop", "name": "webhook"}, "spec": {"ports": [{"port": 9443}]}}));
+    plane.create(json!({
+        "kind": "Namespace",
+        "metadata": {"name": "shop", "labels": {"shop.example.com/webhooks": "enabled"}},
+    }));
+    plane.create(json!({
+        "kind": "Service",
+        "metadata": {"namespace": "shop", "name": "webhook"},
+        "spec": {"ports": [{"port": 9443}]},
+    }));
     let issued = service
         .grpcurl("CertificateService/IssueCertificate", json!({"dnsNames": ["webhook.shop.svc"]}))
         .unwrap();
@@ -126,6 +160,6 @@ fn the_service_owns_the_given_configurations_and_fights_nobody() {
             "--image=app",
             "--dry-run=server",
         ]);
-        crate::harness::Run::run(&mut create).succeeded() && webhook.calls() > 0
+        create.run().succeeded() && webhook.calls() > 0
     });
 }

@@ -1,4 +1,5 @@
-//! TrustBundles, workloads, managed webhook configurations and pods as callers, on a real control plane.
+//! TrustBundles, workloads, managed webhook configurations and pods as callers, on a real control
+//! plane.
 
 mod callers;
 mod managed_webhooks;
@@ -29,7 +30,11 @@ fn root(name: &str) -> String {
 
 fn config_map(name: &str, annotations: Value, data: Value) -> Value {
     let (namespace, name) = name.split_once('/').unwrap();
-    json!({"kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name, "annotations": annotations}, "data": data})
+    json!({
+        "kind": "ConfigMap",
+        "metadata": {"namespace": namespace, "name": name, "annotations": annotations},
+        "data": data,
+    })
 }
 
 fn trust_bundle(name: &str, spec: Value) -> Value {
@@ -98,7 +103,8 @@ fn writes_nothing(plane: &ControlPlane, action: impl FnOnce()) {
     let writes = || {
         plane.writes().into_iter().filter(|write| write.resource != "events").collect::<Vec<_>>()
     };
-    // The audit log is written after the answer, so the last write that we saw may not be in it yet.
+    // The audit log is written after the answer, so the last write that we saw may not be in it
+    // yet.
     let mut before = Vec::new();
     eventually("the writes to end", || {
         std::thread::sleep(Duration::from_millis(300));

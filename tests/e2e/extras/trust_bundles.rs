@@ -16,7 +16,11 @@ fn a_bundle_follows_its_sources_and_keeps_their_last_good_content_through_a_rest
     let mut service = builder.env("SSL_CERT_FILE", "public.pem").env("SSL_CERT_DIR", "").start();
     let corp_with_key = root_with_key("corp");
     let corp = certificate_of(&corp_with_key);
-    let secret = json!({"kind": "Secret", "metadata": {"namespace": "default", "name": "corp"}, "stringData": {"ca.crt": corp_with_key}});
+    let secret = json!({
+        "kind": "Secret",
+        "metadata": {"namespace": "default", "name": "corp"},
+        "stringData": {"ca.crt": corp_with_key},
+    });
     plane.create(secret.clone());
     plane.create(config_map(
         "default/injected",
@@ -26,12 +30,24 @@ fn a_bundle_follows_its_sources_and_keeps_their_last_good_content_through_a_rest
     plane.create(trust_bundle("all", json!({
         "sources": [
             {"serviceCA": {}},
-            {"configMap": {"namespace": "default", "name": "cloud", "key": "ca.pem", "optional": true}},
+            {
+                "configMap": {
+                    "namespace": "default",
+                    "name": "cloud",
+                    "key": "ca.pem",
+                    "optional": true,
+                },
+            },
             {"secret": {"namespace": "default", "name": "corp", "key": "ca.crt"}},
-            {"inline": format!("\u{feff}# twice over\n{corp}{inline}{inline}").replace('\n', "\r\n")},
+            {
+                "inline": format!("\u{feff}# twice over\n{corp}{inline}{inline}").replace('\n', "\r\n"),
+            },
             {"systemRoots": {}},
         ],
-        "target": {"key": "ca.pem", "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}}},
+        "target": {
+            "key": "ca.pem",
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}},
+        },
     })));
     let everywhere = |service: &Service, cloud: &str| {
         let expected = format!("{}{cloud}{corp}{inline}{public}", service.bundle());
@@ -104,7 +120,11 @@ fn a_bundle_follows_its_sources_and_keeps_their_last_good_content_through_a_rest
         json!({"sources": []}),
         json!({"sources": [{}]}),
         json!({"sources": [{"serviceCA": {}, "inline": "x"}]}),
-        json!({"sources": [{"configMap": {"namespace": "default", "name": "../secrets/x", "key": "k"}}]}),
+        json!({
+            "sources": [{
+                "configMap": {"namespace": "default", "name": "../secrets/x", "key": "k"},
+            }],
+        }),
         json!({"sources": [{"serviceCA": {}}], "target": {"formats": ["jks"]}}),
         json!({"sources": [{"serviceCA": {}}], "target": {"key": "a/b"}}),
     ] {
@@ -119,8 +139,14 @@ fn copies_follow_the_namespaces_and_a_rotation_waits_for_them() {
     let label = |namespace: &str, value: Value| {
         plane.patch("Namespace", namespace, json!({"metadata": {"labels": {"builds": value}}}))
     };
-    let target = json!({"key": "ca.pem", "namespaceSelector": {"matchLabels": {"builds": "true"}}, "formats": ["pkcs12"]});
-    let source = json!({"configMap": {"namespace": "default", "name": "source", "key": "ca.pem", "optional": true}});
+    let target = json!({
+        "key": "ca.pem",
+        "namespaceSelector": {"matchLabels": {"builds": "true"}},
+        "formats": ["pkcs12"],
+    });
+    let source = json!({
+        "configMap": {"namespace": "default", "name": "source", "key": "ca.pem", "optional": true},
+    });
     let cloud = root("cloud");
     plane.create(config_map("default/source", json!({}), json!({"ca.pem": cloud})));
     plane.create(config_map(
@@ -155,7 +181,14 @@ fn copies_follow_the_namespaces_and_a_rotation_waits_for_them() {
             .ok()
             .contains(&cloud)
     );
-    plane.patch("ConfigMap", "new/cloud", json!({"metadata": {"labels": {"theirs": "1"}}, "data": {"ca.pem": "overwritten", "extra": "1"}}));
+    plane.patch(
+        "ConfigMap",
+        "new/cloud",
+        json!({
+            "metadata": {"labels": {"theirs": "1"}},
+            "data": {"ca.pem": "overwritten", "extra": "1"},
+        }),
+    );
     holds(&plane, "new/cloud", "ca.pem", Some(&cloud));
     holds(&plane, "new/cloud", "extra", Some("1"));
     writes_nothing(&plane, || {
@@ -209,9 +242,20 @@ fn copies_follow_the_namespaces_and_a_rotation_waits_for_them() {
     wait_for_switch(&service);
     holds(&plane, "new/ours", "ca.pem", Some(&service.bundle()));
 
-    plane.patch("TrustBundle", "ours", json!({"spec": {"target": {"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "Like"}]}}}}));
+    plane.patch(
+        "TrustBundle",
+        "ours",
+        json!({
+            "spec": {
+                "target": {
+                    "namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "Like"}]},
+                },
+            },
+        }),
+    );
     ready(&plane, "ours", "InvalidTarget");
-    holds(&plane, "new/ours", "ca.pem", Some(&service.bundle()));
+    plane.patch("TrustBundle", "ours", json!({"spec": {"sources": [{"inline": cloud}]}}));
+    holds(&plane, "new/ours", "ca.pem", Some(&cloud));
     plane.patch("TrustBundle", "ours", json!({"spec": {"target": null}}));
     plane.delete("TrustBundle", "cloud");
     eventually("the copies go", || {
@@ -220,6 +264,44 @@ fn copies_follow_the_namespaces_and_a_rotation_waits_for_them() {
             .all(|name| plane.find("ConfigMap", name).is_none())
     });
     assert_eq!(plane.get("ConfigMap", "taken/cloud"), theirs);
+}
+
+#[test]
+fn copies_stay_within_the_watched_namespaces_and_can_be_orphaned() {
+    let plane = ControlPlane::start();
+    plane.create_namespace("shop");
+    let flags = ["--watch-namespaces", "shop"];
+    let account = plane.install(&[&["--workloads", "--"][..], &flags].concat());
+    let service = Service::builder().env("SERVICE_CA_KUBECONFIG", account).args(flags).start();
+    let inside = root("inside");
+    plane.create(config_map("shop/source", json!({}), json!({"ca": inside})));
+    plane.create(config_map("default/source", json!({}), json!({"ca": root("outside")})));
+    let source = |place| json!({"configMap": {"namespace": place, "name": "source", "key": "ca"}});
+    let sources = [source("shop"), source("default")];
+    plane.create(trust_bundle("all", json!({"sources": sources, "target": {}})));
+
+    holds(&plane, "shop/all", "service-ca.crt", Some(&inside));
+    assert!(ready(&plane, "all", "SourceUnreadable").to_string().contains("--watch-namespaces"));
+    plane.patch("TrustBundle", "all", json!({"spec": {"sources": [source("shop")]}}));
+    settled(&service, "TrustBundleCopy", 2);
+    assert_eq!(plane.find("ConfigMap", "default/all"), None);
+    assert_eq!(plane.requests().iter().find(|request| request.code == 403), None);
+
+    // The garbage collector's steps for `--cascade=orphan`, heard of all at once.
+    service.pause();
+    plane.kubectl(&["delete", "trustbundle", "all", "--cascade=orphan", "--wait=false"]);
+    let orphan = plane.patch(
+        "ConfigMap",
+        "shop/all",
+        json!({
+            "metadata": {"ownerReferences": null},
+        }),
+    );
+    service.resume();
+    let stays = || plane.get("ConfigMap", "shop/all") == orphan;
+    throughout(QUIET, "the reference stays off", stays);
+    plane.patch("TrustBundle", "all", json!({"metadata": {"finalizers": null}}));
+    throughout(QUIET, "the orphan stays", stays);
 }
 
 /// Waits for the Ready condition to have this reason.

@@ -23,7 +23,11 @@ fn a_real_change_causes_one_rollout_and_nothing_else_causes_any() {
 
     plane.create(json!({
         "kind": "Service",
-        "metadata": {"namespace": "default", "name": "web", "annotations": {"service.beta.openshift.io/serving-cert-secret-name": "tls"}},
+        "metadata": {
+            "namespace": "default",
+            "name": "web",
+            "annotations": {"service.beta.openshift.io/serving-cert-secret-name": "tls"},
+        },
         "spec": {"ports": [{"port": 443}]},
     }));
     plane.create(config_map(
@@ -51,7 +55,10 @@ fn a_real_change_causes_one_rollout_and_nothing_else_causes_any() {
     let pods = [
         (
             "Deployment",
-            json!({"containers": [mounted], "volumes": [{"name": "v", "secret": {"secretName": "tls"}}]}),
+            json!({
+                "containers": [mounted],
+                "volumes": [{"name": "v", "secret": {"secretName": "tls"}}],
+            }),
         ),
         (
             "StatefulSet",
@@ -110,7 +117,8 @@ fn a_real_change_causes_one_rollout_and_nothing_else_causes_any() {
     assert!(plane.get("Deployment", "default/app")["spec"]["template"]["metadata"]["annotations"]["service-ca.dev/content-hash"].is_string());
     assert!(wait_for_event(&plane, "app", "CertificatesChanged").contains("Secret/tls"));
 
-    // A change made while the service is down counts, and the owner's own rollout is not followed by one of ours.
+    // A change made while the service is down counts, and the owner's own rollout is not followed
+    // by one of ours.
     service.terminate();
     plane.patch("ConfigMap", "default/corp", json!({"data": {"ca.pem": root("renewed")}}));
     service.restart();
@@ -140,18 +148,33 @@ fn an_optional_cloud_ca_is_mounted_when_it_arrives_and_leaves_no_trace_when_it_g
     let plane = ControlPlane::start();
     let service =
         Service::builder().env("SERVICE_CA_KUBECONFIG", plane.install(&["--workloads"])).start();
-    let source = json!({"configMap": {"namespace": "default", "name": "kube-cloud-config", "key": "ca-bundle.pem", "optional": true}});
+    let source = json!({
+        "configMap": {
+            "namespace": "default",
+            "name": "kube-cloud-config",
+            "key": "ca-bundle.pem",
+            "optional": true,
+        },
+    });
     plane.create(trust_bundle(
         "cloud",
         json!({"sources": [source], "target": {"key": "ca-bundle.pem"}}),
     ));
-    let annotations = json!({"service-ca.dev/mount-bundle": "cloud", "service-ca.dev/bundle-env": "AWS_CA_BUNDLE", RESTART: "true"});
+    let annotations = json!({
+        "service-ca.dev/mount-bundle": "cloud",
+        "service-ca.dev/bundle-env": "AWS_CA_BUNDLE",
+        RESTART: "true",
+    });
     let manifest = workload(
         "StatefulSet",
         annotations,
         json!({
             "initContainers": [{"name": "init", "image": "app"}],
-            "containers": [{"name": "app", "image": "app", "env": [{"name": "REGION", "value": "here"}]}],
+            "containers": [{
+                "name": "app",
+                "image": "app",
+                "env": [{"name": "REGION", "value": "here"}],
+            }],
         }),
     );
     plane.apply(&manifest);
@@ -227,6 +250,9 @@ fn workload(kind: &str, annotations: Value, pod: Value) -> Value {
         "apiVersion": "apps/v1",
         "kind": kind,
         "metadata": {"namespace": "default", "name": "app", "annotations": annotations},
-        "spec": {"selector": {"matchLabels": {"app": kind}}, "template": {"metadata": {"labels": {"app": kind}}, "spec": pod}},
+        "spec": {
+            "selector": {"matchLabels": {"app": kind}},
+            "template": {"metadata": {"labels": {"app": kind}}, "spec": pod},
+        },
     })
 }
