@@ -1,6 +1,10 @@
 //! Why the store said no.
 
-use std::{fmt::Display, io, path::PathBuf};
+use std::{
+    fmt::Display,
+    io::{self, ErrorKind},
+    path::PathBuf,
+};
 
 use crate::pki::CryptoError;
 
@@ -73,7 +77,14 @@ impl StoreError {
 
 impl From<io::Error> for StoreError {
     fn from(error: io::Error) -> Self {
-        Self::unavailable(error)
+        match error.kind() {
+            // sled passes these on with their debug form as the message.
+            kind
+            @ (ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge) => {
+                Self::Unavailable(format!("the disk is full ({kind})"))
+            }
+            _ => Self::unavailable(error),
+        }
     }
 }
 

@@ -174,7 +174,7 @@ impl Engine {
             return Err(failure.cause.clone());
         }
         failure.mend_at = Instant::now() + MEND_INTERVAL;
-        // Opening needs room as well, and until there is some the old handle still serves reads.
+        // Opening needs room as well, and until there is some the old handle serves its cache.
         directory.check_room()?;
         directory.write_sealed_copy(control)?;
         self.replace_tree(|| Tree::open(&directory.store()))?;

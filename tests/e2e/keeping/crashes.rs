@@ -1,0 +1,82 @@
+//! kill -9 at random moments. `CRASH_ROUNDS=200` is the long form, and `CRASH_SEED` varies it.
+
+use std::{env, thread::sleep, time::Duration};
+
+use super::{
+    load::{Acknowledged, Load},
+    *,
+};
+use crate::harness::eventually;
+
+#[test]
+fn whatever_was_acknowledged_outlasts_a_kill() {
+    let mut moments = Moments::new();
+    // Roots stay for their overlap, and chains take only so many, so each CA gets a few rounds.
+    for rounds in Vec::from_iter(0..setting("CRASH_ROUNDS", 10)).chunks(10) {
+        let mut service = Service::start(&["--propagation-delay", "0s"]);
+        let first_root = service.bundle();
+        let mut acknowledged = Acknowledged::default();
+        for round in rounds {
+            let load = Load::start(&service);
+            load.wait_for_more(1);
+            sleep(moments.within(200));
+            if round % 2 == 1 {
+                load.rotate();
+            }
+            sleep(moments.within(60));
+            service.kill();
+            acknowledged.extend(load.stop());
+            if round % 3 == 2 {
+                // And again, while it recovers.
+                service.respawn();
+                sleep(moments.within(150));
+                service.kill();
+            }
+            service.restart();
+        }
+        acknowledged.assert_kept_by(&service);
+        assert!(service.bundle().starts_with(&first_root));
+        eventually("every rotation that began ends", || {
+            !authorities(&service).values().any(|state| state.ends_with("PREPARED"))
+        });
+    }
+}
+
+#[test]
+fn a_kill_during_the_first_start_leaves_no_ca_or_the_one_that_was_shown() {
+    let mut moments = Moments::new();
+    for _ in 0..setting("CRASH_ROUNDS", 10) {
+        let mut service = Service::builder().spawn();
+        while !service.data_dir().exists() {
+            assert!(service.process().exited().is_none());
+            sleep(Duration::from_millis(1));
+        }
+        sleep(moments.within(60));
+        service.kill();
+        let shown = fs::read_to_string(service.ca_file()).ok();
+        service.restart();
+        assert!(shown.is_none_or(|bundle| bundle == service.bundle()));
+        issue(&service, "a.test").unwrap();
+    }
+}
+
+/// Seeded, so that a run's pauses can be had again.
+struct Moments(u64);
+
+impl Moments {
+    fn new() -> Self {
+        let seed = setting("CRASH_SEED", 1);
+        println!("CRASH_SEED={seed}");
+        Self(seed)
+    }
+
+    fn within(&mut self, milliseconds: u64) -> Duration {
+        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+        self.0 = BuildHasherDefault::<DefaultHasher>::new().hash_one(self.0);
+        Duration::from_micros(self.0 % (milliseconds * 1000))
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().expect(name))
+}
