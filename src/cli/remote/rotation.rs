@@ -57,7 +57,7 @@ pub fn plan(rotation: &Rotation) -> Vec<String> {
     let mut lines: Vec<_> = steps.chain(warnings).collect();
     if rotation.unreachable_count > 0 {
         let held = words::count(rotation.unreachable_count, "certificate");
-        lines.push(format!("The CA cannot reach the holders of {held}, who must get new ones:"));
+        lines.push(format!("The CA cannot reach the holders, so replace {held} by hand:"));
         lines.extend(sample(&rotation.unreachable_certificates, rotation.unreachable_count));
     }
     lines
@@ -70,6 +70,9 @@ pub fn progress(rotation: &Rotation) -> String {
     match rotation.phase() {
         RotationPhase::Planned | RotationPhase::Unspecified => {
             "Dry run: nothing has changed.".into()
+        }
+        RotationPhase::Confirming if rotation.waiting_for.is_empty() && rotation.targets == 0 => {
+            format!("Publishing {id}")
         }
         RotationPhase::Confirming if rotation.waiting_for.is_empty() => {
             format!("Publishing {id}: {targets}")

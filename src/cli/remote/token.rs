@@ -124,7 +124,10 @@ async fn list(args: ListArgs) -> Result<()> {
             words::variant(token.role().as_str_name(), "ROLE_"),
             words::time(token.created_at),
             token.expires_at.map_or("never".into(), |end| words::moment(Some(end))),
-            token.allowed_names.join(", ") + client_auth,
+            match token.role() {
+                proto::Role::Admin => "any name".into(),
+                _ => token.allowed_names.join(", ") + client_auth,
+            },
         ]
     };
     let header = ["NAME", "ROLE", "CREATED", "EXPIRES", "ALLOWED"];

@@ -68,19 +68,22 @@ fn a_token_is_bound_to_its_names_and_its_text_stays_text() {
     let service = Service::start(&[]);
     write(&service, "shop.token", cli(&service, "token create shop --allow *.shop.svc").ok());
     says(cli(&service, "token list").ok(), "*.shop.svc");
+    says(cli(&service, "token list").ok(), "any name");
     cli(&service, "issue web.shop.svc --out tls --token-file shop.token").ok();
     says(cli(&service, "issue bank.svc --out bank --token-file shop.token").failure(), "bank.svc");
     assert_eq!(read(&service, "bank/tls.key"), "");
     let refusals = json(&service, "audit --refused --actor shop --since 1h");
     assert_eq!(refusals["events"][0]["names"], json!(["bank.svc"]));
 
-    // Whatever of these the server keeps in its audit trail, none of it may act.
+    // A refused token's name reaches the audit trail as it was given.
     for hostile in ["=1+1", "-2+3", "\x1b[2J\u{9b}31m\u{202e}", "a;@SUM(A1)\r\n=1"] {
         for verb in ["create", "delete"] {
             let refusal = service.cli(&["token", verb, "--", hostile]).failure();
             assert!(!refusal.contains(['\x1b', '\u{9b}', '\u{202e}', '\r']), "{refusal:?}");
         }
     }
+    says(cli(&service, "audit -o csv").ok(), ",'=1+1,");
+    says(cli(&service, "audit").ok(), r"\u{1b}[2J");
     for format in ["text", "json", "csv"] {
         let trail = cli(&service, &format!("audit -o {format}")).ok();
         assert!(!trail.contains(['\x1b', '\u{9b}', '\u{202e}', '\r']), "{trail:?}");

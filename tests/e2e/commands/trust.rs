@@ -22,13 +22,14 @@ fn the_agent_follows_rotations_and_never_returns_to_a_dropped_root() {
     cli(&service, "rotate --wait").ok();
     cli(&service, &format!("rotate --compromised {first} --yes")).ok();
     eventually("the agent has only the new root", || {
-        read(&service, "tls/ca.crt") == service.bundle()
-            && !verifies(&service, "tls", "given.crt")
+        let roots = read(&service, "tls/ca.crt");
+        roots.matches("BEGIN").count() == 1
+            && roots != read(&service, "given.crt")
             && verifies(&service, "tls", "tls/ca.crt")
     });
     agent.terminate();
-    // Its CA file still holds only the first root.
     service.restart();
+    says(cli(&service, "bundle --ca-file given.crt").failure(), "cannot verify");
     cli(&service, &format!("{AGENT} --once")).ok();
 
     // Whoever has the leaked key takes the server's place.
