@@ -1,10 +1,11 @@
 //! A real PostgreSQL on loopback, for the store's own tests and the end-to-end ones alike.
 
 use std::{
+    env,
     fs::{self, File, Permissions},
     net::TcpListener,
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command},
     sync::atomic::{AtomicU32, Ordering},
     thread::sleep,
@@ -87,6 +88,11 @@ impl Database {
         let mut command = Command::new("setpriv");
         if geteuid().is_root() {
             command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
+            // Only where it is needed, since containers often lack this capability.
+            if is_in_private_folder(program) {
+                command.args(["--securebits=+no_setuid_fixup", "--inh-caps=+dac_read_search"]);
+                command.arg("--ambient-caps=+dac_read_search");
+            }
         }
         command.args(["--pdeathsig=QUIT", "--", program]).current_dir(&self.dir);
         command
@@ -103,6 +109,14 @@ impl Drop for Database {
             let _ = server.wait();
         }
     }
+}
+
+/// Whether the program on `PATH` lies below a folder that others may not enter, such as `/root`.
+fn is_in_private_folder(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path).find_map(|dir| dir.join(program).canonicalize().ok());
+    let private = |dir: &Path| fs::metadata(dir).is_ok_and(|it| it.permissions().mode() & 1 == 0);
+    found.is_some_and(|file| file.ancestors().any(private))
 }
 
 fn succeed(mut command: Command) -> String {

@@ -5,6 +5,7 @@ mod crashes;
 pub mod database;
 mod load;
 mod opening;
+mod power_cut;
 mod replicas;
 mod room;
 
