@@ -78,6 +78,7 @@ impl Ca {
         session: &Session,
         mut query: CertificateQuery,
     ) -> Result<Page<Described>, Error> {
+        self.still_valid(session).await?;
         let caller = &session.caller;
         if caller.role == Role::Requester
             && !caller.sees(query.requester.get_or_insert_with(|| caller.name.clone()))
@@ -93,6 +94,7 @@ impl Ca {
 
     /// Another requester's certificate looks like one that does not exist.
     async fn visible_record(&self, session: &Session, serial: Serial) -> Result<Record, Error> {
+        self.still_valid(session).await?;
         let record = self.0.store.certificate(serial).await?;
         record.filter(|record| session.caller.sees(&record.requester)).ok_or_else(|| {
             Error::NotFound(format!("there is no certificate {serial} for this caller"))

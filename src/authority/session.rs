@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use zeroize::Zeroizing;
 
-use super::{Ca, Error, tokens::SECRET_PREFIX};
+use super::{Ca, Error, State, tokens::SECRET_PREFIX};
 use crate::{
     pki::{Name, sha256},
-    policy::{Caller, Role},
+    policy::{Caller, Role, Token},
 };
 
 /// How long a stream goes on before its service-account token is reviewed again.
@@ -75,21 +75,18 @@ impl Ca {
             // Another replica may have made it a moment ago.
             self.refresh().await?;
         }
-        let (caller, _) = self.token_holder(&hash, peer)?;
+        let caller = Caller::with_token(live_token(&self.state(), &hash)?, peer);
         Ok(Session { caller, credential: Credential::Token { hash } })
     }
 
-    fn token_holder(
-        &self,
-        hash: &[u8; 32],
-        peer: Option<SocketAddr>,
-    ) -> Result<(Caller, Option<Timestamp>), Error> {
-        match self.state().token(hash) {
-            None => Err(Error::Unauthenticated("the token is unknown, or was deleted".into())),
-            Some(token) if token.has_expired(Timestamp::now()) => {
-                Err(Error::Unauthenticated(format!("the token {} has expired", token.name)))
+    /// A caller can hold a call open, so its credential is checked again when the call acts.
+    pub(super) async fn still_valid(&self, session: &Session) -> Result<(), Error> {
+        match (&session.credential, &self.0.reviewer) {
+            (Credential::Token { hash }, _) => live_token(&self.state(), hash).map(drop),
+            (Credential::Account(reviewed), Some(reviewer)) => {
+                Ok(reviewer.review(&reviewed.1).await.map(drop)?)
             }
-            Some(token) => Ok((Caller::with_token(token, peer), token.expires_at)),
+            _ => Ok(()),
         }
     }
 
@@ -97,7 +94,7 @@ impl Ca {
     pub(super) async fn recheck(&self, session: &mut Session) -> Result<Option<Timestamp>, Error> {
         match &session.credential {
             Credential::Internal => Ok(None),
-            Credential::Token { hash } => Ok(self.token_holder(hash, session.caller.peer)?.1),
+            Credential::Token { hash } => Ok(live_token(&self.state(), hash)?.expires_at),
             Credential::Account(reviewed) => {
                 *session = self.identify(Some(&reviewed.1), session.caller.peer).await?;
                 Ok(Some(Timestamp::now() + REVIEW_INTERVAL))
@@ -111,6 +108,7 @@ impl Ca {
         session: &Session,
         wanted: &[Name],
     ) -> Result<Option<Caller>, Error> {
+        self.still_valid(session).await?;
         match (&session.credential, &self.0.reviewer) {
             (Credential::Account(reviewed), Some(reviewer))
                 if session.caller.role != Role::Admin =>
@@ -129,11 +127,22 @@ impl Ca {
         action: &str,
     ) -> Result<(), Error> {
         let Caller { name, role: held, .. } = &session.caller;
-        if *held >= role {
-            return Ok(());
+        let outcome = if *held >= role {
+            self.still_valid(session).await
+        } else {
+            Err(Error::Denied(format!("this needs the role {role}, and {name} has {held}")))
+        };
+        self.audited(session, action, "", outcome).await
+    }
+}
+
+fn live_token<'a>(state: &'a State, hash: &[u8; 32]) -> Result<&'a Token, Error> {
+    match state.token(hash) {
+        None => Err(Error::Unauthenticated("the token is unknown, or was deleted".into())),
+        Some(token) if token.has_expired(Timestamp::now()) => {
+            Err(Error::Unauthenticated(format!("the token {} has expired", token.name)))
         }
-        let denial = Error::Denied(format!("this needs the role {role}, and {name} has {held}"));
-        self.audited(session, action, "", Err(denial)).await
+        Some(token) => Ok(token),
     }
 }
 

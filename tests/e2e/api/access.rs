@@ -7,7 +7,7 @@ use service_ca::proto::*;
 use tonic::Code;
 
 use super::{
-    client::{Client, invalid, named, next, refused, requester, signing, strings},
+    client::{Client, finish, invalid, named, next, refused, requester, signing, strings},
     manual::methods,
     openssl::{self, P256},
 };
@@ -187,4 +187,17 @@ fn no_key_or_token_reaches_the_log_or_the_store() {
     grep.args(["-rlF", "-e", &token, "-e", key_line, "-e", &service.admin_token()]);
     let holders = grep.arg(service.data_dir()).run().ok();
     assert_eq!(holders.trim(), service.data_dir().join("admin.token").to_str().unwrap());
+}
+
+#[test]
+fn a_call_that_is_held_open_does_not_outlast_its_token() {
+    let service = Service::start(&[]);
+    let shop = Client::with_new_token(&service, requester("shop", &["*.shop.svc"]));
+    let (request, reply) = shop.begin_issuing();
+    // Answered on the same connection, so the open call has passed the gate by then.
+    shop.issued(named(&["web.shop.svc"]));
+    Client::admin(&service).delete_token(DeleteTokenRequest { name: "shop".into() }).unwrap();
+    request.unbounded_send(named(&["web.shop.svc"])).unwrap();
+    drop(request);
+    refused(finish(reply).unwrap(), Code::Unauthenticated);
 }
