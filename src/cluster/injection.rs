@@ -7,7 +7,7 @@ use super::bundles::Named;
 use super::object::{ALPHA, Meta, Resource, text};
 use super::reconcile::{Failure, Kind, Outcome, Target};
 use super::stamp::Stamp;
-use super::{encode, root};
+use super::{encode, leaked, root};
 use crate::pki::Bundle;
 
 pub const BUNDLE: &str = "service-ca.dev/bundle";
@@ -51,10 +51,12 @@ impl Kind for Injector {
 
     async fn reconcile(&self, target: &mut Target) -> Result<Outcome, Failure> {
         if let Some(held) = target.recall::<Held>().filter(|_| target.unchanged) {
-            match Injection::wanted(target, &target.meta.clone())? {
-                Some(injection) if injection.bundle.is_empty() => {}
-                Some(injection) => return self.refresh(target, held, injection).await,
-                None => {
+            match Injection::wanted(target, &target.meta.clone()) {
+                Ok(Some(injection)) if !injection.bundle.is_empty() => {
+                    return self.refresh(target, held, injection).await;
+                }
+                Ok(Some(_)) | Err(_) => {}
+                Ok(None) => {
                     target.remember(held);
                     return Ok(Outcome::Waiting);
                 }
@@ -106,17 +108,28 @@ impl Injector {
                 return Ok(Outcome::Current);
             }
         };
-        let Some(injection) = Injection::wanted(target, &meta)? else {
-            return Ok(Outcome::Waiting);
-        };
-        let mut wanted = object.clone();
-        if injection.bundle.is_empty() {
-            if self.resource != Resource::CONFIG_MAP {
-                return Err(Failure::refused(
-                    "BundleUnavailable",
-                    "its TrustBundle is empty, so its caBundle stays as it is",
-                ));
+        let injection = Injection::wanted(target, &meta).and_then(|injection| match injection {
+            Some(empty) if empty.bundle.is_empty() && self.resource != Resource::CONFIG_MAP => {
+                let cause = "its TrustBundle is empty, so its caBundle stays as it is";
+                Err(Failure::refused("BundleUnavailable", cause))
             }
+            other => Ok(other),
+        });
+        let mut wanted = object.clone();
+        let injection = match injection {
+            Ok(Some(injection)) => injection,
+            Ok(None) => return Ok(Outcome::Waiting),
+            Err(unavailable) => {
+                for slot in &slots {
+                    if let Some(fields) = wanted.pointer_mut(&slot.parent) {
+                        leaked::withdraw(&target.state, self.resource, fields, &slot.field);
+                    }
+                }
+                target.update(self.resource, object, &wanted).await?;
+                return Err(unavailable);
+            }
+        };
+        if injection.bundle.is_empty() {
             for slot in &slots {
                 wanted
                     .get_mut("data")

@@ -7,6 +7,7 @@ mod events;
 mod injection;
 pub mod inspect;
 mod installer;
+mod leaked;
 mod lease;
 pub mod managed_webhook;
 pub mod manifests;

@@ -19,7 +19,7 @@ use crate::cluster::context::Context;
 use crate::cluster::lock;
 use crate::cluster::object::{Key, Resource};
 use crate::cluster::watch::{Change, Observer};
-use crate::rotation::{KindReport, Lagging, Publication};
+use crate::rotation::{AuthorityState, KindReport, Lagging, Publication};
 
 #[derive(Clone)]
 pub struct Controller(Arc<Shared>);
@@ -237,8 +237,11 @@ impl Controller {
         let Some(now) = now else { return };
         let kind = &self.0.kind;
         let concerned = before.is_none_or(|before| {
-            let bundle =
-                |state: &State| (state.authorities.ca_id.clone(), state.authorities.generation);
+            // A root that is not in our bundle can still be in a TrustBundle when its key leaks.
+            let bundle = |State { authorities, .. }: &State| {
+                let leaked = authorities.in_state(AuthorityState::Compromised).count();
+                (authorities.ca_id.clone(), authorities.generation, leaked)
+            };
             let leaves = |state: &State| (state.authorities_version, state.revocations);
             (kind.carries_bundle() && bundle(before) != bundle(now))
                 || ((kind.holds_leaves() || kind.opens_gate()) && leaves(before) != leaves(now))

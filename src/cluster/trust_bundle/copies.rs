@@ -9,6 +9,7 @@ use super::TRUST_BUNDLE;
 use super::placement::{Copy, Placement, Wish};
 use crate::cluster::bundles::Named;
 use crate::cluster::injection::BUNDLE_KEY;
+use crate::cluster::leaked;
 use crate::cluster::object::{Key, Meta, Resource};
 use crate::cluster::reconcile::{Failure, Kind, Outcome, Target};
 use crate::cluster::stamp::Stamp;
@@ -86,13 +87,26 @@ impl Kind for Copies {
             // The garbage collector would do it too, but can take half a minute to learn of a new
             // kind.
             (Some(read), Wish::Unknown)
-                if owners(&read).any(is_trust_bundle) && matches!(named, Named::Unavailable(_)) =>
+                if owners(&read).any(is_trust_bundle)
+                    && matches!(named, Named::Unavailable(_))
+                    && target
+                        .context
+                        .api
+                        .get(TRUST_BUNDLE, &Key::cluster(name))
+                        .await?
+                        .is_none() =>
             {
-                if target.context.api.get(TRUST_BUNDLE, &Key::cluster(name)).await?.is_none() {
-                    target.delete(Resource::CONFIG_MAP, &read).await?;
+                target.delete(Resource::CONFIG_MAP, &read).await?;
+            }
+            (Some(read), Wish::Unknown) => {
+                let (meta, mut wanted) = (Meta::of(&read), read.clone());
+                if let Some((key, data)) = meta.annotation(BUNDLE_KEY).zip(wanted.get_mut("data"))
+                    && leaked::withdraw(&target.state, Resource::CONFIG_MAP, data, key)
+                {
+                    json_patch::merge(&mut wanted, &json!({"binaryData": {TRUST_STORE: null}}));
+                    target.update(Resource::CONFIG_MAP, &read, &wanted).await?;
                 }
             }
-            (Some(_), Wish::Unknown) => {}
         }
         Ok(Outcome::Current)
     }

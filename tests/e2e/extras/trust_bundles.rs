@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::harness::{Run, tool};
+use crate::harness::{Run, decoded, tool};
 
 #[test]
 fn a_bundle_follows_its_sources_and_keeps_their_last_good_content_through_a_restart() {
@@ -311,4 +311,52 @@ fn ready(plane: &ControlPlane, name: &str, reason: &str) -> Value {
         let condition = plane.get("TrustBundle", name)["status"]["conditions"][0].take();
         if condition["reason"] == reason { Ok(condition) } else { Err(condition) }
     })
+}
+
+#[test]
+fn a_leaked_root_leaves_targets_whose_trust_bundle_has_nothing_to_give() {
+    let plane = ControlPlane::start();
+    let service = plane.service().start();
+    let (leaked, other) = (service.bundle(), root("other"));
+    let id = status(&service)["authorities"][0]["id"].take();
+    // Retired, so that its compromise changes nothing in the service's own bundle.
+    service.cli(&["rotate", "--force"]).ok();
+    service.cli(&["retire", id.as_str().unwrap(), "--force"]).ok();
+
+    let both = format!("{leaked}{other}");
+    for name in ["sound", "broken", "deleted"] {
+        plane.create(trust_bundle(name, json!({"sources": [{"inline": both}], "target": {}})));
+    }
+    plane.create(config_map(
+        "default/user",
+        json!({"service-ca.dev/bundle": "deleted"}),
+        json!({}),
+    ));
+    plane.create(trust_bundle("emptied", json!({"sources": [{"inline": leaked}]})));
+    plane.create(json!({
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "hook", "annotations": {"service-ca.dev/bundle": "emptied"}},
+        "webhooks": [{
+            "name": "hook.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"service": {"namespace": "default", "name": "hook"}},
+        }],
+    }));
+    let ca_bundle = || {
+        let hook = plane.get("ValidatingWebhookConfiguration", "hook");
+        decoded(&hook["webhooks"][0]["clientConfig"]["caBundle"])
+    };
+    let holders = ["default/sound", "default/broken", "default/user"];
+    holders.iter().for_each(|name| holds(&plane, name, "service-ca.crt", Some(&both)));
+    eventually("the caBundle", || ca_bundle() == leaked);
+    plane.delete("TrustBundle", "deleted");
+    let missing = json!({"secret": {"namespace": "default", "name": "missing", "key": "ca.crt"}});
+    plane.patch("TrustBundle", "broken", json!({"spec": {"sources": [missing]}}));
+    ready(&plane, "broken", "SourceMissing");
+    wait_for_event(&plane, "user", "BundleUnavailable");
+
+    service.cli(&["rotate", "--compromised", id.as_str().unwrap(), "--yes"]).ok();
+    holders.iter().for_each(|name| holds(&plane, name, "service-ca.crt", Some(&other)));
+    eventually("the caBundle falls back to ours", || ca_bundle() == service.bundle());
 }
