@@ -153,9 +153,9 @@ async fn tls_is_verified_and_a_wrong_password_is_named_but_not_shown() {
         let password = Some(password.to_owned().into());
         Store::open(&Location::Postgres { url: url.into(), password }, &ca.seal).await
     };
-    assert_eq!(open(&trusting, PASSWORD).await.unwrap().control_version().await, Ok(1));
+    assert_eq!(open(&trusting, *PASSWORD).await.unwrap().control_version().await, Ok(1));
     for (url, password, cause) in
-        [(&verified, PASSWORD, "certificate"), (&trusting, "hunter2", "password authentication")]
+        [(&verified, *PASSWORD, "certificate"), (&trusting, "hunter2", "password authentication")]
     {
         let Err(StoreError::Unusable(message)) = open(url, password).await else {
             panic!("{url} should be refused")

@@ -52,7 +52,7 @@ fn every_right_is_used_and_none_is_missing() {
     plane.apply(&printed);
     plane.kubectl(&["delete", "crd", "trustbundles.service-ca.dev"]);
     let own = |name: &str| json!({"namespace": "service-ca", "name": name});
-    let login = json!({"uri": database.url(), "password": PASSWORD});
+    let login = json!({"uri": database.url(), "password": *PASSWORD});
     plane.create(json!({"kind": "Secret", "metadata": own("db"), "stringData": login}));
     let hooks = fs::read_to_string(WEBHOOKS).unwrap();
     plane.create(json!({"kind": "ConfigMap", "metadata": own("hooks"), "data": {"a.yaml": hooks}}));

@@ -4,10 +4,10 @@ use std::{
     env,
     fs::{self, File, Permissions},
     net::TcpListener,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{PermissionsExt, chown},
     path::{Path, PathBuf},
     process::{Child, Command},
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{LazyLock, atomic::{AtomicU32, Ordering}},
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -15,7 +15,12 @@ use std::{
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
-pub const PASSWORD: &str = "correct horse/battery@staple";
+/// With characters that a URL would need escaped. Random, so that no other local user can log in.
+pub static PASSWORD: LazyLock<&str> = LazyLock::new(|| {
+    let mut secret = [0; 16];
+    aws_lc_rs::rand::fill(&mut secret).unwrap();
+    format!("correct horse/battery@{}", hex::encode(secret)).leak()
+});
 
 /// Stops when dropped, or when the thread that started it ends.
 pub struct Database {
@@ -27,8 +32,11 @@ pub struct Database {
 impl Database {
     pub fn start() -> Self {
         let mut database = Self { dir: TempDir::new().unwrap(), port: free_port(), server: None };
-        fs::set_permissions(&database.dir, Permissions::from_mode(0o777)).unwrap();
-        fs::write(database.file("password"), PASSWORD).unwrap();
+        fs::set_permissions(&database.dir, Permissions::from_mode(0o700)).unwrap();
+        if geteuid().is_root() {
+            chown(&database.dir, Some(65534), Some(65534)).unwrap();
+        }
+        fs::write(database.file("password"), *PASSWORD).unwrap();
         // An unoptimised client takes a long time over the usual 4,096 rounds of SCRAM.
         let mut initdb = database.command("initdb");
         initdb.args(["--pgdata=data", "--username=ca", "--pwfile=password", "--no-sync"]);
@@ -79,7 +87,7 @@ impl Database {
     /// Runs SQL and returns the bare result.
     pub fn sql(&self, statements: &str) -> String {
         let mut psql = self.command("psql");
-        psql.env("PGPASSWORD", PASSWORD).args(["-XAtq", "-d", &self.url(), "-c", statements]);
+        psql.env("PGPASSWORD", *PASSWORD).args(["-XAtq", "-d", &self.url(), "-c", statements]);
         succeed(psql)
     }
 

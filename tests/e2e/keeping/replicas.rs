@@ -70,16 +70,16 @@ fn a_replica_with_the_wrong_secrets_refuses_to_start_and_shows_none() {
     let database = Database::start();
     let seal_key = store_flags(&database).pop().unwrap();
     let store = format!("--store={}", database.url());
-    let first = Service::builder().args([&store, &seal_key]).env("PGPASSWORD", PASSWORD);
+    let first = Service::builder().args([&store, &seal_key]).env("PGPASSWORD", *PASSWORD);
     let first = first.env("RUST_LOG", "trace").start();
     assert!(!first.log().contains("battery"));
 
     let stranger = Service::builder().args([&store, "--seal-key-file=other.key"]);
     fs::write(stranger.dir().join("other.key"), run("openssl", &["rand", "-base64", "32"]))
         .unwrap();
-    let log = refusal(&stranger.env("PGPASSWORD", PASSWORD).spawn());
+    let log = refusal(&stranger.env("PGPASSWORD", *PASSWORD).spawn());
     assert_says(&log, "seal key is not the one");
-    let keyless = Service::builder().arg(&store).env("PGPASSWORD", PASSWORD).spawn();
+    let keyless = Service::builder().arg(&store).env("PGPASSWORD", *PASSWORD).spawn();
     assert_says(&refusal(&keyless), "--seal-key-file");
 
     let wrong = database.url().replace("ca@", "ca:hunter2@");

@@ -23,7 +23,7 @@ fn one_replica_publishes_through_a_crash_a_pause_and_a_database_restart() {
         let builder =
             Service::builder().env("SERVICE_CA_KUBECONFIG", &kubeconfig).env("HOSTNAME", host);
         fs::write(builder.dir().join("seal"), &seal_key).unwrap();
-        fs::write(builder.dir().join("password"), PASSWORD).unwrap();
+        fs::write(builder.dir().join("password"), *PASSWORD).unwrap();
         let files = ["--seal-key-file", "seal", "--store-password-file", "password"];
         builder.args(["--store", &database.url(), "--propagation-delay", "1s"]).args(files).spawn()
     });
