@@ -6,8 +6,6 @@ use axum::body::{Body, to_bytes};
 use http::{Method, Request, header};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use rustls::{ClientConfig, RootCertStore, crypto::aws_lc_rs};
-use rustls_pki_types::{CertificateDer, pem::PemObject};
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -38,11 +36,7 @@ enum Sender {
 
 impl Origin {
     pub async fn connect(&self, protocol: Protocol) -> Connection {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(self.root_pem.as_bytes()).unwrap()).unwrap();
-        let tls = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-        let tls = tls.with_safe_default_protocol_versions().unwrap();
-        let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
+        let mut tls = crate::harness::trusting(&self.root_pem);
         tls.alpn_protocols.extend((protocol == Protocol::Http2).then(|| b"h2".to_vec()));
         let tcp = TcpStream::connect(self.address).await.unwrap();
         tcp.set_nodelay(true).unwrap();

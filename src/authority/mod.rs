@@ -29,11 +29,11 @@ pub use self::{
     error::Error,
     founding::Founding,
     guard::Published,
-    import::{Import, ImportOutcome},
+    import::Import,
     issue::{Issued, KeySource, Order},
     plan::Rotation,
     records::{Described, Sample},
-    rotate::{Retirement, Rotate},
+    rotate::Rotate,
     session::{Account, ReviewError, Reviewer, Session},
     state::State,
     status::Status,
@@ -45,10 +45,7 @@ use crate::{
     rotation::{Publication, Schedule},
     store::Store,
 };
-pub use crate::{
-    policy::MIN_LIFETIME,
-    rotation::{Renewal, RenewalReason},
-};
+pub use crate::{policy::MIN_LIFETIME, rotation::Renewal};
 
 /// The certificate authority. Clones share it.
 #[derive(Clone)]

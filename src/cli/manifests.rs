@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args as _, FromArgMatches, parser::ValueSource};
 
-use super::serve;
+use super::{
+    names::{namespace, object_name},
+    serve,
+};
 use crate::cluster::{
     managed_webhook,
     manifests::{GRPC_PORT, HTTP_PORT, Installation, Storage, Webhooks},
@@ -191,29 +194,6 @@ impl ServeFlags {
         });
         words.collect()
     }
-}
-
-fn namespace(text: &str) -> Result<String> {
-    let name = text.trim();
-    ensure!(
-        is_label(name) && name.len() <= 63,
-        "use at most 63 lower-case letters, digits and dashes"
-    );
-    Ok(name.into())
-}
-
-fn object_name(text: &str) -> Result<String> {
-    let name = text.trim();
-    ensure!(
-        name.split('.').all(is_label) && name.len() <= 253,
-        "use a name of lower-case letters, digits, dashes and dots, with no namespace"
-    );
-    Ok(name.into())
-}
-
-fn is_label(text: &str) -> bool {
-    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-    !text.is_empty() && text.bytes().all(allowed) && text.trim_matches('-') == text
 }
 
 fn image(text: &str) -> Result<String> {

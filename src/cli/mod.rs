@@ -1,6 +1,7 @@
 //! The command line.
 
 mod manifests;
+mod names;
 mod offline;
 mod remote;
 mod serve;

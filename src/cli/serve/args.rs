@@ -12,7 +12,7 @@ use jiff::SignedDuration;
 use super::logging;
 use crate::{
     authority::{self, MIN_LIFETIME},
-    cli::storage::StorageArgs,
+    cli::{names::namespace, storage::StorageArgs},
     cluster,
     pki::{KeyAlgorithm, Name, Names, format_duration, parse_duration},
     policy::Pattern,
@@ -253,18 +253,6 @@ fn lifetime(text: &str) -> Result<SignedDuration> {
     let lifetime = parse_duration(text)?;
     ensure!(lifetime >= MIN_LIFETIME, "the shortest lifetime is {}", format_duration(MIN_LIFETIME));
     Ok(lifetime)
-}
-
-fn namespace(text: &str) -> Result<String> {
-    let text = text.trim();
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    ensure!(
-        (1..=63).contains(&text.len())
-            && text.chars().all(allowed)
-            && text.trim_matches('-') == text,
-        "a namespace is up to 63 lower-case letters, digits and inner dashes"
-    );
-    Ok(text.to_owned())
 }
 
 fn domain(text: &str) -> Result<String> {

@@ -3,9 +3,7 @@
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
-use rustls_pki_types::CertificateDer;
-use rustls_pki_types::pem::PemObject;
+use rustls::ClientConnection;
 use tempfile::NamedTempFile;
 use tokio::runtime::Runtime;
 use tonic::transport::server::TcpIncoming;
@@ -76,11 +74,7 @@ impl Server {
     }
 
     fn rustls(&self, bundle: &str) -> Result<(), String> {
-        let mut roots = RootCertStore::empty();
-        for root in CertificateDer::pem_slice_iter(bundle.as_bytes()) {
-            roots.add(root.unwrap()).unwrap();
-        }
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let config = crate::harness::trusting(bundle);
         let mut client = ClientConnection::new(Arc::new(config), HOST.try_into().unwrap()).unwrap();
         let mut socket = TcpStream::connect(self.address).unwrap();
         client.complete_io(&mut socket).map(drop).map_err(|error| error.to_string())

@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection,
-    crypto::aws_lc_rs,
-};
-use rustls_pki_types::{CertificateDer, pem::PemObject};
+use rustls::{ClientConnection, ServerConfig, ServerConnection, crypto::aws_lc_rs};
 use service_ca::{
     client::{Client, Error, Resolver},
     proto::{IssueCertificateRequest, WatchCertificateRequest},
@@ -25,14 +21,8 @@ fn client(services: &[&Service]) -> Client {
 
 /// The leaf that a client which trusts `bundle` accepts.
 fn handshake(resolver: &Arc<Resolver>, bundle: &str) -> Result<Vec<u8>, rustls::Error> {
-    let provider = Arc::new(aws_lc_rs::default_provider());
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
-    let client = ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let server = ServerConfig::builder_with_provider(provider)
+    let client = crate::harness::trusting(bundle);
+    let server = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_cert_resolver(resolver.clone());

@@ -8,12 +8,13 @@ use std::{
     sync::{Arc, Condvar, Mutex},
 };
 
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned, crypto::aws_lc_rs};
-use rustls_pki_types::{CertificateDer, pem::PemObject};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Process, Response, Run, Service, ServiceBuilder, binary, free_port, http, run, tool};
+use super::{
+    Process, Response, Run, Service, ServiceBuilder, binary, free_port, http, run, tool, trusting,
+};
 
 /// etcd and kube-apiserver on loopback. Cluster IPs lie in 127.0.0.0/8, so a server bound to a
 /// Service's address gets the API server's calls, and nothing is dialled outside this machine.
@@ -57,7 +58,7 @@ impl ControlPlane {
             etcd_port,
             address: ([127, 0, 0, 1], port).into(),
             admin_token,
-            tls: trusting(&dir.path().join("apiserver.crt")),
+            tls: trusting(&fs::read_to_string(dir.path().join("apiserver.crt")).unwrap()).into(),
             dir,
             _turn: turn,
         };
@@ -295,14 +296,6 @@ fn api_server(dir: &Path, etcd_port: u16, port: u16) -> Process {
     // Collecting garbage less often trades memory for a quicker start.
     command.current_dir(dir).env("GOGC", "400").args(arguments.split_whitespace());
     Process::spawn(command)
-}
-
-fn trusting(certificate: &Path) -> Arc<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(certificate).unwrap()).unwrap();
-    let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-    let config = config.with_safe_default_protocol_versions().unwrap();
-    Arc::new(config.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// The right to run a control plane. More than two at once starve each other on a small machine.

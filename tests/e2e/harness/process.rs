@@ -25,7 +25,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts a command made by `tool`, `binary` or `unprivileged`. Both its outputs go to the log.
+    /// Starts a command made by `tool` or `binary`. Both its outputs go to the log.
     pub fn spawn(mut command: Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let output = log.reopen().unwrap();

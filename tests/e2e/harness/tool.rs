@@ -27,20 +27,8 @@ pub fn binary() -> Command {
 /// none of the machine's own settings for service-ca or a cluster.
 #[track_caller]
 pub fn tool(program: impl AsRef<Path>) -> Command {
-    supervised(program.as_ref(), &[])
-}
-
-/// As [`tool`], but as the user `nobody` when the tests run as root.
-#[track_caller]
-pub fn unprivileged(program: impl AsRef<Path>) -> Command {
-    let nobody = ["--reuid=65534", "--regid=65534", "--clear-groups"];
-    supervised(program.as_ref(), if rustix::process::geteuid().is_root() { &nobody } else { &[] })
-}
-
-#[track_caller]
-fn supervised(program: &Path, options: &[&str]) -> Command {
     let mut command = Command::new(locate("setpriv"));
-    command.args(options).args(["--pdeathsig=KILL", "--"]).arg(locate(program));
+    command.args(["--pdeathsig=KILL", "--"]).arg(locate(program));
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy().to_uppercase();
         let ours = ["SERVICE_CA_", "KUBE", "RUST_LOG"].iter().any(|start| text.starts_with(start));

@@ -11,23 +11,13 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Polls until `check` gives `true`, `Some` or `Ok`, and returns what is inside.
 #[track_caller]
-pub fn eventually<A: Attempt>(what: &str, check: impl FnMut() -> A) -> A::Value {
-    eventually_within(PATIENCE, what, check)
-}
-
-/// [`eventually`] with a deadline of the caller's.
-#[track_caller]
-pub fn eventually_within<A: Attempt>(
-    patience: Duration,
-    what: &str,
-    mut check: impl FnMut() -> A,
-) -> A::Value {
+pub fn eventually<A: Attempt>(what: &str, mut check: impl FnMut() -> A) -> A::Value {
     let start = Instant::now();
     loop {
         match check().outcome() {
             Ok(value) => return value,
-            Err(last) if start.elapsed() > patience => {
-                panic!("waited {patience:?} in vain for: {what}\nlast seen: {last}")
+            Err(last) if start.elapsed() > PATIENCE => {
+                panic!("waited {PATIENCE:?} in vain for: {what}\nlast seen: {last}")
             }
             Err(_) => sleep((start.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)),
         }

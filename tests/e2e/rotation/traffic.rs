@@ -12,11 +12,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustls::{ClientConfig, ClientConnection, RootCertStore, crypto::aws_lc_rs};
-use rustls_pki_types::{CertificateDer, pem::PemObject};
+use rustls::ClientConnection;
 use serde_json::{Value, json};
 
-use crate::harness::{ControlPlane, Webhook, decoded, eventually};
+use crate::harness::{ControlPlane, Webhook, decoded, eventually, trusting};
 
 pub const INJECT: &str = "service.beta.openshift.io/inject-cabundle";
 
@@ -130,13 +129,7 @@ fn admit(plane: &ControlPlane) -> Result<(), String> {
 }
 
 fn handshake(webhook: &Webhook, bundle: &str) -> io::Result<()> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        CertificateDer::pem_slice_iter(bundle.as_bytes()).map(Result::unwrap),
-    );
-    let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-    let config = config.with_safe_default_protocol_versions().unwrap();
-    let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
+    let config = Arc::new(trusting(bundle));
     let mut tls = ClientConnection::new(config, "hook.shop.svc".try_into().unwrap()).unwrap();
     let mut stream = TcpStream::connect(webhook.address())?;
     while tls.is_handshaking() {
