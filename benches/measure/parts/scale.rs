@@ -54,7 +54,7 @@ pub async fn measure(bench: &Bench) {
         let measured = format!("{time:.2} ms, against {small:.2} ms");
         judged(format!("{large}: lookup by {key}"), measured, "at most twice", time <= small * 2.0);
     }
-    let measured = format!("{:.2} s after a crash, {:.2} s after a stop", ready[0], ready[1]);
+    let measured = format!("{:.2} s at the first restart, {:.2} s at the next", ready[0], ready[1]);
     judged(format!("{large}: ready"), measured, "in 3 s", ready.iter().all(|time| *time <= 3.0));
     let peak = peak_memory(stores[1].service.process()).max(filling_peak);
     judged(
@@ -94,7 +94,8 @@ impl Store {
         Self { service, client, requester, serials }
     }
 
-    /// Moves it to the servers' core. Returns the seconds until ready after SIGKILL and SIGTERM.
+    /// Moves it to the servers' core. Returns the seconds until ready of two restarts: sled
+    /// replays all that was written since it was last opened.
     fn restart(&mut self, bench: &Bench) -> [f64; 2] {
         self.service.kill();
         self.client = CertificateServiceClient::new(self.service.channel());
