@@ -19,6 +19,7 @@ use tracing::{debug, warn};
 
 use super::{
     Identity,
+    coalescing::Coalescing,
     connections::{Connection, Connections},
     gate::{self, Gate},
     services::Services,
@@ -104,7 +105,7 @@ impl Server {
         let stop = self.stop.child_token();
         let handshake = timeout(HANDSHAKE_TIMEOUT, self.tls.accept(stream));
         let Some(stream) = stop.run_until_cancelled(handshake).await else { return Ok(()) };
-        let stream = TokioIo::new(stream??);
+        let stream = TokioIo::new(Coalescing::new(stream??));
 
         let (gate, caller) = (self.gate.clone(), connection.clone());
         let service = service_fn(move |request| {

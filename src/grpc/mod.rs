@@ -5,6 +5,7 @@
 //! [`render`].
 
 mod body;
+mod coalescing;
 mod connections;
 mod gate;
 mod identity;
