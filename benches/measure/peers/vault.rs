@@ -41,7 +41,10 @@ pub async fn vault(machine: &Machine) -> Peer {
     mount_pki(&home).await;
     let version = home.command("vault").arg("version").run().ok();
     Peer {
-        name: format!("Vault {}", version.split(' ').nth(1).unwrap().trim_start_matches('v')),
+        name: format!(
+            "Vault {}",
+            version.split([' ', ',']).nth(1).unwrap().trim_start_matches('v')
+        ),
         process,
         api: Api {
             path: "/v1/pki/sign/bench",
