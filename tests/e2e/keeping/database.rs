@@ -40,10 +40,9 @@ impl Database {
             chown(&database.dir, Some(65534), Some(65534)).unwrap();
         }
         fs::write(database.file("password"), *PASSWORD).unwrap();
-        // An unoptimised client takes a long time over the usual 4,096 rounds of SCRAM.
         let mut initdb = database.command("initdb");
         initdb.args(["--pgdata=data", "--username=ca", "--pwfile=password", "--no-sync"]);
-        initdb.args(["--auth=scram-sha-256", "--set=scram_iterations=1", "--no-locale"]);
+        initdb.args(["--auth=scram-sha-256", "--no-locale"]);
         succeed(initdb);
         database.resume(&[]);
         database
