@@ -14,7 +14,7 @@ use tokio_util::io::StreamReader;
 
 use crate::{
     harness::ControlPlane,
-    https::{Connection, Origin, Protocol},
+    https::{Origin, Protocol},
     wait::patiently,
 };
 
@@ -28,7 +28,8 @@ pub struct ConfigMaps {
     targets: usize,
     newcomers: Vec<String>,
     /// As the service's own account, so that the plain loop is authorised and audited alike.
-    connections: Vec<Connection>,
+    /// Each use connects anew, since the API server closes connections that sit idle.
+    origin: Origin,
     changes: mpsc::UnboundedReceiver<(String, String)>,
     /// By name, the content last seen.
     seen: HashMap<String, String>,
@@ -43,10 +44,10 @@ impl ConfigMaps {
             token: Some(plane.token("service-ca", "service-ca", json!({}))),
         };
         let (sender, changes) = mpsc::unbounded_channel();
-        let mut maps = Self {
+        let maps = Self {
             targets,
             newcomers: Vec::new(),
-            connections: origin.connect_many(Protocol::Http1, CONNECTIONS).await,
+            origin: origin.clone(),
             changes,
             seen: HashMap::new(),
             _watch: JoinSet::from_iter([watch(origin, sender)]),
@@ -55,7 +56,7 @@ impl ConfigMaps {
         maps
     }
 
-    pub async fn patch_targets(&mut self, content: &str) {
+    pub async fn patch_targets(&self, content: &str) {
         let patch = json!({"data": {KEY: content}});
         self.for_each_target(|name| (Method::PATCH, format!("{COLLECTION}/{name}"), patch.clone()))
             .await;
@@ -76,8 +77,9 @@ impl ConfigMaps {
     /// Creates another annotated ConfigMap, and returns how long its bundle took.
     pub async fn serve_newcomer(&mut self, bundle: &str) -> Duration {
         let name = format!("newcomer-{}", self.seen.len());
+        let mut connection = self.origin.connect(Protocol::Http1).await;
         let start = Instant::now();
-        self.connections[0].call(Method::POST, COLLECTION, &annotated(&name)).await;
+        connection.call(Method::POST, COLLECTION, &annotated(&name)).await;
         while self.seen.get(&name).is_none_or(|held| held != bundle) {
             let (name, held) = self.next_change().await;
             self.seen.insert(name, held);
@@ -87,9 +89,10 @@ impl ConfigMaps {
     }
 
     pub async fn delete_newcomers(&mut self) {
+        let mut connection = self.origin.connect(Protocol::Http1).await;
         for name in self.newcomers.drain(..) {
             let path = format!("{COLLECTION}/{name}");
-            self.connections[0].call(Method::DELETE, &path, &Value::Null).await;
+            connection.call(Method::DELETE, &path, &Value::Null).await;
         }
     }
 
@@ -97,8 +100,9 @@ impl ConfigMaps {
         patiently("a ConfigMap changes", self.changes.recv()).await.expect("the watch runs")
     }
 
-    async fn for_each_target(&mut self, request: impl Fn(&str) -> (Method, String, Value)) {
-        let shares = self.connections.iter_mut().enumerate().map(async |(first, connection)| {
+    async fn for_each_target(&self, request: impl Fn(&str) -> (Method, String, Value)) {
+        let mut connections = self.origin.connect_many(Protocol::Http1, CONNECTIONS).await;
+        let shares = connections.iter_mut().enumerate().map(async |(first, connection)| {
             for number in (first..self.targets).step_by(CONNECTIONS) {
                 let (method, path, body) = request(&format!("{TARGET}{number}"));
                 connection.call(method, &path, &body).await;
