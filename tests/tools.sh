@@ -21,6 +21,7 @@ declare -A packages=(
   [kubectl]=conda:kubernetes-client=1.34
   [openssl]=conda:openssl
   [postgres]=conda:postgresql
+  [psql]=conda:postgresql
   [shellcheck]=conda:shellcheck
   [lint_pkix_cert]=pypi:pkilint==0.13.*
   [promtool]=debian:prometheus
