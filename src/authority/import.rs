@@ -124,9 +124,10 @@ pub(super) fn check_endpoint(
                  that they permit with --server-name"
             ),
         )),
-        Some(left) if left.len() < names.len() => {
-            Ok(Some(format!("its name constraints leave this service only the names {left}")))
-        }
+        Some(left) if left.len() < names.len() => Ok(Some(format!(
+            "its name constraints leave this service only the names {left}, and clients that \
+                 use another will fail: add one that they permit with --server-name"
+        ))),
         Some(_) => Ok(None),
     }
 }

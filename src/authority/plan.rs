@@ -104,6 +104,14 @@ impl Rotation {
                 "clients go on trusting the leaked key until they load the new bundle".into(),
             );
         }
+        let imported =
+            after.list.iter().filter(|old| old.unknown_leaves && dropped.contains(&old.id));
+        warnings.extend(imported.map(|old| {
+            format!(
+                "the root {:?} goes too: nothing under it can be imported again",
+                old.root().subject()
+            )
+        }));
         plan.push("Reissue the Secrets and open streams that were under them".into());
         let phase = if dry_run { Phase::Planned } else { Phase::Complete };
         Self { plan, warnings, dropped, unreachable, ..Self::bare(after.active(), phase) }

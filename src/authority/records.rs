@@ -10,7 +10,7 @@ use super::{Ca, Error, Session};
 use crate::{
     pki::{Certificate, Serial},
     policy::{Caller, Role},
-    rotation::{Authorities, Need},
+    rotation::{Authorities, Authority, Need},
     store::{CertificateQuery, Expiry, Page, Record},
 };
 
@@ -21,19 +21,22 @@ pub struct Described {
     /// Leaf first.
     pub chain: Vec<Certificate>,
     pub renew_at: Timestamp,
+    /// Whether its authority has left the bundle.
+    pub untrusted: bool,
 }
 
 impl Described {
     pub(super) fn new(record: Record, authorities: &Authorities) -> Self {
         let leaf = &record.certificate;
-        let (chain, renew_at) = match authorities.find(record.authority) {
+        let issuer = authorities.find(record.authority);
+        let (chain, renew_at) = match issuer {
             Some(issuer) => {
                 (authorities.chain(issuer, leaf, Timestamp::now()), issuer.renew_at(leaf))
             }
             // Signed by a root that this replica is about to learn of.
             None => (vec![leaf.clone()], leaf.not_after()),
         };
-        Self { record, chain, renew_at }
+        Self { record, chain, renew_at, untrusted: issuer.is_some_and(Authority::has_ended) }
     }
 }
 

@@ -79,9 +79,19 @@ impl Ca {
         request: &Rotate,
     ) -> Result<Rotation, Error> {
         let Rotate { request_id, compromised, dry_run, .. } = request;
+        // Apart from the ids of ordinary rotations, whose roots can leak like any other.
+        let request_id =
+            &if request_id.is_empty() { String::new() } else { format!("leak {request_id}") };
+        // A retry that names "the active root" must not drop the one that its first try made.
+        let meant = |ours: &Authorities| -> Vec<AuthorityId> {
+            let made = ours.requested(request_id);
+            let replaced = |id| made.filter(|made| made.id == id).and_then(|made| made.predecessor);
+            compromised.iter().map(|id| replaced(*id).unwrap_or(*id)).collect()
+        };
         let reachable = self.0.watched.serials();
         let amended = self.amend(*dry_run, |ours, events, now| {
-            let mut next = ours.compromise(compromised, spare.clone(), now)?;
+            let compromised = meant(ours);
+            let mut next = ours.compromise(&compromised, spare.clone(), now)?;
             for id in newly_compromised(ours, &next) {
                 let leaked = compromised.contains(&id);
                 let reason = if leaked { "its key has leaked" } else { "it leads to a leaked key" };
@@ -98,7 +108,7 @@ impl Ca {
         let (before, after) = (&amended.before.authorities, &amended.after);
         let mut dropped = newly_compromised(before, after);
         if dropped.is_empty() {
-            dropped.clone_from(compromised);
+            dropped = meant(before);
         }
         let unreached =
             self.live(dropped.iter().copied().map(Need::all_of).collect()).try_filter(|record| {
@@ -108,6 +118,10 @@ impl Ca {
             });
         let unreachable = Sample::of(unreached.boxed(), before).await?;
         let mut rotation = Rotation::of_compromise(before, after, dropped, unreachable, *dry_run);
+        if meant(before) != *compromised {
+            let advice = "if the root that it made has leaked too, use another request id";
+            rotation.warnings.insert(0, format!("this repeats an earlier request: {advice}"));
+        }
         if *dry_run && after.active().id == spare.id {
             rotation.authority = None;
         }

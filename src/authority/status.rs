@@ -69,6 +69,11 @@ impl Ca {
 
         let mut problems = Vec::from_iter(store_failure.as_ref().map(Error::to_string));
         problems.extend(self.root_problems(&state, time));
+        if old_root.certificates.iter().any(|held| held.untrusted) {
+            problems.push(
+                "certificates of a compromised root are still out: reissue or revoke them".into(),
+            );
+        }
         match state.halted.clone() {
             Some(halt) => problems.push(halt),
             None => problems.extend(self.cluster_problems(publication.as_ref(), time)),
@@ -147,8 +152,11 @@ impl Ca {
             let life = entry.not_after.duration_since(entry.serial.time());
             future::ready(entry.not_after.duration_since(now) <= life / 10)
         });
-        let previous = ours.in_state(AuthorityState::Previous).map(|old| Need::all_of(old.id));
-        let old_root = self.unexpired(previous.collect(), Timestamp::MAX);
+        let old = ours
+            .in_state(AuthorityState::Compromised)
+            .chain(ours.in_state(AuthorityState::Previous));
+        let old_root =
+            self.unexpired(old.map(|old| Need::all_of(old.id)).collect(), Timestamp::MAX);
         Ok(Survey {
             expiring: Sample::of(self.unreplaced(expiring.boxed()), ours).await?,
             old_root: Sample::of(self.unreplaced(old_root), ours).await?,

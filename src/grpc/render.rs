@@ -20,7 +20,9 @@ pub fn issued(issued: Issued) -> proto::IssueCertificateResponse {
     }
 }
 
-pub fn certificate(Described { record, chain, renew_at }: Described) -> proto::Certificate {
+pub fn certificate(
+    Described { record, chain, renew_at, untrusted }: Described,
+) -> proto::Certificate {
     let leaf = &record.certificate;
     let (mut dns_names, mut ip_addresses) = (Vec::new(), Vec::new());
     for name in leaf.names() {
@@ -41,6 +43,7 @@ pub fn certificate(Described { record, chain, renew_at }: Described) -> proto::C
         requester: record.requester,
         revocation: record.revocation.map(revocation),
         client_auth: leaf.client_auth(),
+        untrusted,
         issued_at: instant(record.issued_at),
     }
 }

@@ -283,7 +283,7 @@ impl Extensions {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CertificateError {
-    #[error("no certificate found: expected PEM or DER")]
+    #[error("no certificate found: expected PEM or DER (`openssl pkcs12` unpacks a .pfx or .p12)")]
     Missing,
     #[error("no certificate found, only {0}")]
     Other(&'static str),

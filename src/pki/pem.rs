@@ -24,6 +24,7 @@ impl Block<'_> {
             "CERTIFICATE" | "X509 CERTIFICATE" => Kind::Certificate,
             "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => Kind::Request,
             "ENCRYPTED PRIVATE KEY" => Kind::EncryptedKey,
+            "TRUSTED CERTIFICATE" => Kind::WithTrustSettings,
             "PKCS7" | "CMS" => Kind::Pkcs7,
             label if label.ends_with("PUBLIC KEY") => Kind::PublicKey,
             label if !label.ends_with("PRIVATE KEY") => Kind::Other,
@@ -46,6 +47,7 @@ pub enum Kind {
     EncryptedKey,
     PublicKey,
     Pkcs7,
+    WithTrustSettings,
     Other,
 }
 
@@ -58,6 +60,7 @@ impl Kind {
             Self::PrivateKey | Self::EncryptedKey => Some("a private key"),
             Self::PublicKey => Some("a public key"),
             Self::Pkcs7 => Some("a PKCS#7 file (`openssl pkcs7 -print_certs` unpacks it)"),
+            Self::WithTrustSettings => Some("a TRUSTED CERTIFICATE (`openssl x509` converts it)"),
             Self::Other => None,
         })
     }

@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     let json = args.output.is_json();
     if !json {
-        let verb = if args.rotation.dry_run { "Would add" } else { "Added" };
+        let verb = if args.rotation.dry_run { "Would import" } else { "Imported" };
         for authority in &imported.authorities {
             let state = words::state(authority.state());
             say(format_args!("{verb} {} ({state}): {}", authority.id, authority.subject))?;

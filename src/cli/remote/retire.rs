@@ -45,7 +45,9 @@ pub async fn run(args: Args) -> Result<()> {
             {
                 let needs = needs.into_inner();
                 sample(&needs.live_certificates, needs.live_count).iter().for_each(remark);
-                bail!("{}\nReplace the certificates above, or give --force.", explain(refusal));
+                bail!(
+                    "the certificates above need {id}: let them expire, revoke them, or give --force"
+                );
             }
             return Err(explain(refusal));
         }

@@ -82,6 +82,7 @@ fn the_sidecar_goes_on_from_the_init_container_and_signals_each_change() {
         cli(&service, "agent a.svc --out a --once --timeout 1s").failure(),
         "no certificate in 1s",
     );
+    cli(&service, &format!("{line} --once --timeout 1s")).ok();
     let port = free_port();
     let more = format!("--signal HUP --pid-file pid --ready-listen 127.0.0.1:{port}");
     let sidecar = spawn(&service, &format!("{line} {more}"), &[]);

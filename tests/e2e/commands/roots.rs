@@ -34,7 +34,7 @@ fn a_root_is_rotated_retired_and_replaced_by_an_import() {
     says(imported("import --cert gone.crt --trust-only"), "(trust-only)");
     says(cli(&service, "import --cert corp.crt --key gone.key").failure(), "key");
     write(&service, "both.pem", read(&service, "corp.key") + &read(&service, "corp.crt"));
-    says(cli(&service, "import --cert both.pem --dry-run").ok(), "Would add");
+    says(cli(&service, "import --cert both.pem --dry-run").ok(), "Would import");
     says(cli(&service, "import --cert corp.crt --key corp.key --wait").ok(), "Complete");
     cli(&service, "issue new.shop.svc --out new").ok();
     assert!(verifies(&service, "new", "corp.crt"));
@@ -77,4 +77,27 @@ fn status_fails_when_a_person_is_needed() {
     let status = cli(&service, "status");
     assert_eq!(status.code, Some(1));
     says(status.stdout, "A person is needed");
+}
+
+#[test]
+fn a_retried_compromise_spares_its_new_root_and_stranded_holders_need_a_person() {
+    let service = Service::start(&[]);
+    // The id of an ordinary rotation does not shield the root that it made.
+    cli(&service, "rotate --force --request-id same").ok();
+    let leaked = active_authority(&service);
+    cli(&service, "issue web.shop.svc --out tls").ok();
+
+    let compromise = "rotate --compromised --yes --request-id same";
+    cli(&service, compromise).ok();
+    let successor = active_authority(&service);
+    assert_ne!(successor, leaked);
+    assert_eq!(json(&service, compromise)["rotation"]["dropped_authority_ids"][0], leaked);
+    assert_eq!(active_authority(&service), successor);
+
+    says(cli(&service, "show tls/tls.crt").ok(), "untrusted");
+    let status = cli(&service, "status");
+    assert!(!status.succeeded());
+    says(status.stdout, "web.shop.svc");
+    cli(&service, "issue web.shop.svc --out tls").ok();
+    cli(&service, "status").ok();
 }

@@ -94,7 +94,17 @@ async fn work(args: &Args) -> Result<()> {
     }
     let resumed = folder.identity().filter(|identity| renewer.resume(identity));
     if args.once {
-        folder.store(&first_update(&mut renewer, args.timeout).await?)?;
+        match first_update(&mut renewer, args.timeout).await {
+            Ok(update) => folder.store(&update)?,
+            Err(error) if !error.is_outage() => return Err(explain(error)),
+            Err(_) if resumed.is_some_and(|held| held.leaf.is_valid_at(Timestamp::now())) => {
+                warn!("the CA is away: keeping the certificate in the folder");
+            }
+            Err(error) => {
+                let patience = pki::format_duration(args.timeout);
+                return Err(explain(error).context(format!("no certificate in {patience}")));
+            }
+        }
         return args.reload.settle(&folder).await;
     }
 
@@ -108,19 +118,19 @@ async fn work(args: &Args) -> Result<()> {
     Ok(())
 }
 
-async fn first_update(renewer: &mut Renewer, patience: SignedDuration) -> Result<Update> {
+async fn first_update(renewer: &mut Renewer, patience: SignedDuration) -> Result<Update, Error> {
     let deadline = Instant::now() + patience.unsigned_abs();
     let mut last = Error::Unreachable("no server answered".into());
     while let Ok(outcome) = timeout_at(deadline, renewer.next()).await {
         match outcome {
             Err(error) if error.is_outage() => {
-                warn!(error = %plain(&error.to_string()), "no certificate yet");
+                warn!(error = %plain(&error.to_string()), "trying again");
                 last = error;
             }
-            outcome => return outcome.map_err(explain),
+            outcome => return outcome,
         }
     }
-    Err(explain(last).context(format!("no certificate in {}", pki::format_duration(patience))))
+    Err(last)
 }
 
 /// Ends only if there is nothing to keep, and no hope of getting it.

@@ -82,7 +82,7 @@ messages! {
     }
     Certificate {
         serial, chain_pem, dns_names, ip_addresses, not_before, not_after, renew_at, authority_id,
-        requester, revocation, client_auth, issued_at
+        requester, revocation, client_auth, issued_at, untrusted
     }
     CreateTokenResponse { secret, token }
     GetBundleResponse { bundle_pem, sha256, ca_id, generation }

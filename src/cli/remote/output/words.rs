@@ -63,6 +63,8 @@ pub fn validity(certificate: &Certificate) -> &'static str {
         "revoked"
     } else if instant(certificate.not_after).is_some_and(|end| end < Timestamp::now()) {
         "expired"
+    } else if certificate.untrusted {
+        "untrusted"
     } else {
         "valid"
     }
