@@ -89,6 +89,7 @@ impl Load {
         Round {
             rate: latencies.len() as f64 / start.elapsed().as_secs_f64(),
             p99: percentile(99, latencies.iter().copied()),
+            slowest: latencies.iter().copied().fold(0.0, f64::max),
             median: median(latencies),
         }
     }
@@ -109,13 +110,19 @@ pub struct Round {
     pub rate: f64,
     pub median: f64,
     pub p99: f64,
+    pub slowest: f64,
 }
 
 impl Round {
     /// The median of each figure.
     pub fn typical(rounds: &[Self]) -> Self {
         let of = |figure: fn(&Self) -> f64| median(rounds.iter().map(figure));
-        Self { rate: of(|r| r.rate), median: of(|r| r.median), p99: of(|r| r.p99) }
+        Self {
+            rate: of(|r| r.rate),
+            median: of(|r| r.median),
+            p99: of(|r| r.p99),
+            slowest: of(|r| r.slowest),
+        }
     }
 }
 

@@ -1,12 +1,17 @@
-//! Format 1: one tree, keyed by a letter for each kind of entry. It starts with no CA.
+//! Format 1: packs of entries, keyed by a letter for each kind. It starts with no CA.
 //!
 //! A step spells out its bytes, so that it means the same however the code around it changes.
 
 pub fn step(_store: &sled::Db, batch: &mut sled::Batch) -> sled::Result<()> {
-    // Each value is: commit 0, no further chunks, encoding 1, then its fields, all zero or empty.
-    batch.insert("tally", &[0, 0, 1, 0, 0]);
-    batch.insert("head", &[0, 0, 1, 0, 0, 0, 0]);
-    batch.insert("authorities", &[0, 0, 1, 0]);
-    batch.insert("tokens", &[0, 0, 1, 0]);
+    // A pack is a count, then keys and values, each after its length. Each value here is: commit 0,
+    // no further chunks, encoding 1, then its fields, all zero or empty.
+    let pack: [&[u8]; _] = [
+        b"\x04",
+        b"\x0bauthorities\x04\0\0\x01\0",
+        b"\x04head\x07\0\0\x01\0\0\0\0",
+        b"\x05tally\x05\0\0\x01\0\0",
+        b"\x06tokens\x04\0\0\x01\0",
+    ];
+    batch.insert(b"p\xff", pack.concat());
     Ok(())
 }

@@ -29,9 +29,9 @@ impl Ca {
     }
 
     /// Audits a request that could not be parsed.
-    pub async fn refuse(&self, session: &Session, action: &'static str, reason: String) {
+    pub async fn refuse(&self, session: &Session, action: &str, names: &[Name], reason: String) {
         self.failed(
-            event(&session.caller, action, "", &reason),
+            event(&session.caller, action, "", &reason).about(names),
             &Error::invalid("request", &reason),
         )
         .await;

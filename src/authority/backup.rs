@@ -6,10 +6,7 @@ use futures::{StreamExt, stream::BoxStream};
 use tokio::sync::Semaphore;
 use zeroize::Zeroizing;
 
-use super::{
-    Ca, Error, Session,
-    audit::{event, system},
-};
+use super::{Ca, Error, Session, audit::event};
 use crate::{
     policy::Role,
     store::{Action, BackupChunk, Change},
@@ -47,13 +44,14 @@ impl Ca {
         Ok(chunks.boxed())
     }
 
-    pub(super) async fn resume_writes(&self) -> Result<(), Error> {
-        if self.state().frozen {
-            let events = vec![event(&system("offline"), "backup", "", "--resume-writes")];
-            self.commit(Change { action: Action::Freeze(false), events, despite_freeze: true })
-                .await?;
-        }
-        Ok(())
+    /// Undoes a final backup.
+    pub async fn resume_writes(&self, session: &Session) -> Result<(), Error> {
+        const ACTION: &str = "resume-writes";
+        self.require(session, Role::Admin, ACTION).await?;
+        let events = vec![event(&session.caller, ACTION, "", "requested")];
+        Ok(self
+            .commit(Change { action: Action::Freeze(false), events, despite_freeze: true })
+            .await?)
     }
 }
 

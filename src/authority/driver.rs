@@ -34,11 +34,15 @@ impl Ca {
 
     /// The latest report, from whichever replica publishes.
     pub(super) async fn publication(&self) -> Option<Publication> {
+        let shared = match self.0.mirror.failure() {
+            None => self.0.store.shared().await.unwrap_or_default(),
+            Some(_) => None,
+        };
+        self.latest_report(shared)
+    }
+
+    fn latest_report(&self, shared: Option<Publication>) -> Option<Publication> {
         let own = self.0.publication.borrow().clone();
-        if !self.0.store.is_shared() || self.0.mirror.failure().is_some() {
-            return own;
-        }
-        let shared = self.0.store.shared().await.unwrap_or_default();
         shared.into_iter().chain(own).max_by_key(|report| report.reported_at)
     }
 
@@ -83,7 +87,7 @@ impl Ca {
         loop {
             let state = self.state();
             let report = match state.authorities.prepared() {
-                Some(_) => self.publication().await,
+                Some(_) => self.latest_report(self.0.store.shared().await?),
                 None => None,
             };
             let targets = self.targets(report.as_ref());
@@ -126,9 +130,10 @@ impl Ca {
 
     fn targets<'a>(&self, report: Option<&'a Publication>) -> Targets<'a> {
         match report {
-            _ if !self.settings().clustered => Targets::NoCluster,
+            // Another replica may be in a cluster though this one is not.
             Some(report) => Targets::Seen(report),
-            None => Targets::Unknown,
+            None if self.settings().clustered => Targets::Unknown,
+            None => Targets::NoCluster,
         }
     }
 

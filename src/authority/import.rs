@@ -1,13 +1,15 @@
 //! Bringing your own CA: a rotation whose next authority is given.
 
+use futures::{StreamExt, TryStreamExt, future};
 use jiff::Timestamp;
 use zeroize::Zeroizing;
 
-use super::{Ca, Error, Rotation, Session, Settings, audit::event, rotate::hurry};
+use super::{Ca, Error, Rotation, Sample, Session, Settings, audit::event, rotate::hurry};
 use crate::{
     pki::{ImportError, Imported, read_roots},
     policy::{Caller, Role},
-    rotation::Authority,
+    rotation::{Authority, Need},
+    store::Record,
 };
 
 pub struct Import {
@@ -82,6 +84,7 @@ impl Ca {
                 "less than a tenth of its life is left: a new root will follow at once".into(),
             );
         }
+        warnings.extend(self.check_holders(&signer, *force || *dry_run).await?);
         let amended = self.amend(*dry_run, |ours, events, now| {
             let mut next = match ours.requested(request_id) {
                 Some(earlier) if earlier.id == id => {
@@ -107,6 +110,41 @@ impl Ca {
         let mut authorities = amended.after.list;
         authorities.retain(|held| held.id == id || imported.others.contains(&held.certificate));
         Ok(ImportOutcome { rotation: Some(rotation), warnings, authorities })
+    }
+
+    /// Warns of live certificates that `signer` could not renew. If this service keeps one of them
+    /// fresh, nobody else would notice before it expired, so that takes force.
+    async fn check_holders(
+        &self,
+        signer: &Authority,
+        forced: bool,
+    ) -> Result<Option<String>, Error> {
+        let state = self.state();
+        let ours = &state.authorities;
+        if signer.path().all(|ca| !ca.is_constrained() && ca.allows_client_auth()) {
+            return Ok(None);
+        }
+        let stranded = |among: Box<dyn Fn(&Record) -> bool + Send>| {
+            let trusted = ours.list.iter().filter(|held| !held.has_ended());
+            let live = self.live(trusted.map(|held| Need::all_of(held.id)).collect());
+            let stranded = live.try_filter(move |record| {
+                let leaf = &record.certificate;
+                let objection = signer.objection(leaf.names(), leaf.client_auth());
+                future::ready(objection.is_some() && among(record))
+            });
+            Sample::of(stranded.boxed(), ours)
+        };
+        if !forced && ours.find(signer.id).is_none() {
+            let kept = stranded(Box::new(self.is_kept_fresh())).await?;
+            if kept.count > 0 {
+                return Err(Error::Precondition(format!(
+                    "this CA may not sign for certificates that Secrets or open streams hold \
+                     {kept}. Change their names, or force it"
+                )));
+            }
+        }
+        let all = stranded(Box::new(|_| true)).await?;
+        Ok((all.count > 0).then(|| format!("this CA cannot renew live certificates {all}")))
     }
 }
 

@@ -38,6 +38,11 @@ impl Order {
         };
         Names::new(names).map_err(|error| Error::invalid(field, error))
     }
+
+    fn warning(&self) -> Option<String> {
+        matches!(&self.key, KeySource::Csr(csr) if self.names.is_empty() && csr.has_other_names())
+            .then(|| "the CSR's names other than DNS names and addresses were left out".into())
+    }
 }
 
 #[derive(Clone)]
@@ -176,7 +181,8 @@ impl Ca {
         };
         for _ in 0..ATTEMPTS {
             let state = self.state();
-            let (record, warnings) = sign(&state, caller, grant, public_key)?;
+            let (record, mut warnings) = sign(&state, caller, grant, public_key)?;
+            warnings.extend(order.warning());
             let change = Change {
                 events: vec![
                     event(caller, action, record.serial, &order.reason).about(grant.names()),

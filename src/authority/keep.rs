@@ -18,6 +18,7 @@ use crate::{
     pki::{Certificate, Serial},
     policy::Caller,
     rotation::{Renewal, RenewalReason},
+    store::Record,
 };
 
 impl Ca {
@@ -28,13 +29,20 @@ impl Ca {
         order: Order,
         current: Option<Serial>,
     ) -> BoxStream<'static, Result<Issued, Error>> {
-        let keeper = Keeper { ca: self.clone(), changes: self.watch(), session, order, held: None };
+        let (ca, changes) = (self.clone(), self.watch());
+        let keeper = Keeper { ca, changes, session, order, held: None, sent: Vec::new() };
         let next = move |mut keeper: Keeper| async move {
             let issued = keeper.next(current).await?;
-            keeper.hold(Some(issued.clone()));
+            keeper.hold(issued.clone());
             Ok(Some((issued, keeper)))
         };
         stream::try_unfold(keeper, next).boxed()
+    }
+
+    /// Tells whether a Secret, or a stream that is open now, gets a certificate's successor.
+    pub(super) fn is_kept_fresh(&self) -> impl Fn(&Record) -> bool + use<> {
+        let watched = self.0.watched.serials();
+        move |record| Caller::is_service(&record.requester) || watched.contains(&record.serial)
     }
 
     /// When a chain, leaf first, must be replaced. The answer holds until the state changes.
@@ -68,6 +76,8 @@ struct Keeper {
     session: Session,
     order: Order,
     held: Option<Issued>,
+    /// The unexpired certificates of this stream, each with its end.
+    sent: Vec<(Serial, Timestamp)>,
 }
 
 impl Keeper {
@@ -138,37 +148,41 @@ impl Keeper {
         }
     }
 
-    fn hold(&mut self, issued: Option<Issued>) {
-        let serial = |issued: &Issued| issued.certificate.record.serial;
-        self.ca.0.watched.swap(self.held.as_ref().map(serial), issued.as_ref().map(serial));
-        self.held = issued;
+    fn hold(&mut self, issued: Issued) {
+        let (watched, now) = (&self.ca.0.watched, Timestamp::now());
+        let Record { serial, certificate, .. } = &issued.certificate.record;
+        watched.add(*serial);
+        for (outdated, _) in self.sent.extract_if(.., |(sent, end)| sent == serial || *end < now) {
+            watched.remove(outdated);
+        }
+        self.sent.push((*serial, certificate.not_after()));
+        self.held = Some(issued);
     }
 }
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.hold(None);
+        self.sent.iter().for_each(|(serial, _)| self.ca.0.watched.remove(*serial));
     }
 }
 
-/// The certificates that open streams hold, and so the holders that a compromise can reach.
+/// The certificates that open streams were sent, each with its number of streams.
 #[derive(Default)]
 pub(super) struct Watched(Mutex<HashMap<Serial, usize>>);
 
 impl Watched {
-    pub fn serials(&self) -> HashSet<Serial> {
+    fn serials(&self) -> HashSet<Serial> {
         lock(&self.0).keys().copied().collect()
     }
 
-    fn swap(&self, old: Option<Serial>, new: Option<Serial>) {
+    fn add(&self, serial: Serial) {
+        *lock(&self.0).entry(serial).or_default() += 1;
+    }
+
+    fn remove(&self, serial: Serial) {
         let mut streams = lock(&self.0);
-        if let Some(new) = new {
-            *streams.entry(new).or_default() += 1;
-        }
-        if let Some(old) = old
-            && let Some(others @ 2..) = streams.remove(&old)
-        {
-            streams.insert(old, others - 1);
+        if let Some(count @ 2..) = streams.remove(&serial) {
+            streams.insert(serial, count - 1);
         }
     }
 }

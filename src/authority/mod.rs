@@ -100,9 +100,6 @@ impl Ca {
             survey: status::SurveyCache::default(),
             backups: backup::Slots::default(),
         }));
-        if ca.settings().resume_writes {
-            ca.resume_writes().await?;
-        }
         // After a long stop, the endpoint's first certificate needs a root that is still valid.
         if ca.state().authorities.active().not_after() <= Timestamp::now() {
             ca.advance(&mut None).await?;
@@ -133,7 +130,6 @@ pub struct Settings {
     /// Whether a publisher will report on targets that a rotation must wait for.
     pub clustered: bool,
     pub replace_cluster_ca: Option<String>,
-    pub resume_writes: bool,
 }
 
 impl Settings {

@@ -1,5 +1,7 @@
 //! Finding certificates.
 
+use std::fmt;
+
 use futures::{
     StreamExt, TryStreamExt, future,
     stream::{self, BoxStream},
@@ -64,6 +66,17 @@ impl Sample {
             }
         }
         Ok(sample)
+    }
+}
+
+/// The count and the first few, for a message.
+impl fmt::Display for Sample {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let named = self.certificates.iter().take(5).map(|Described { record, .. }| {
+            let name = record.certificate.names().first();
+            format!("{} ({})", record.serial, name.map(ToString::to_string).unwrap_or_default())
+        });
+        write!(out, "({} in all): {}", self.count, named.collect::<Vec<_>>().join(", "))
     }
 }
 

@@ -88,7 +88,7 @@ impl Ca {
             let replaced = |id| made.filter(|made| made.id == id).and_then(|made| made.predecessor);
             compromised.iter().map(|id| replaced(*id).unwrap_or(*id)).collect()
         };
-        let reachable = self.0.watched.serials();
+        let is_kept_fresh = self.is_kept_fresh();
         let amended = self.amend(*dry_run, |ours, events, now| {
             let compromised = meant(ours);
             let mut next = ours.compromise(&compromised, spare.clone(), now)?;
@@ -110,12 +110,9 @@ impl Ca {
         if dropped.is_empty() {
             dropped = meant(before);
         }
-        let unreached =
-            self.live(dropped.iter().copied().map(Need::all_of).collect()).try_filter(|record| {
-                future::ready(
-                    !Caller::is_service(&record.requester) && !reachable.contains(&record.serial),
-                )
-            });
+        let unreached = self
+            .live(dropped.iter().copied().map(Need::all_of).collect())
+            .try_filter(|record| future::ready(!is_kept_fresh(record)));
         let unreachable = Sample::of(unreached.boxed(), before).await?;
         let mut rotation = Rotation::of_compromise(before, after, dropped, unreachable, *dry_run);
         if meant(before) != *compromised {
@@ -231,18 +228,9 @@ impl Retirement {
             let older = older_than(ours, &self.authority)?;
             return Some(format!("{older} is older than {id}: retire it first, or force it"));
         }
-        let named = self.live.certificates.iter().take(5).map(|live| {
-            let name = live.record.certificate.names().first();
-            format!(
-                "{} ({})",
-                live.record.serial,
-                name.map(ToString::to_string).unwrap_or_default()
-            )
-        });
         Some(format!(
-            "live certificates need {id} ({} in all): {}. Let them expire, revoke them, or force it",
-            self.live.count,
-            named.collect::<Vec<_>>().join(", "),
+            "live certificates need {id} {}. Let them expire, revoke them, or force it",
+            self.live
         ))
     }
 }

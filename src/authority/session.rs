@@ -157,6 +157,9 @@ pub trait Reviewer: Send + Sync {
         account: &Account,
         wanted: &[Name],
     ) -> Result<Vec<Name>, ReviewError>;
+
+    /// A right that it lacked lately.
+    fn problem(&self) -> Option<String>;
 }
 
 #[derive(Clone, Debug)]

@@ -76,6 +76,7 @@ impl Ca {
         }
         match state.halted.clone() {
             Some(halt) => problems.push(halt),
+            None if state.frozen => {}
             None => problems.extend(self.cluster_problems(publication.as_ref(), time)),
         }
         let (store, store_up) = (self.0.store.kind(), store_failure.is_none());
@@ -98,7 +99,7 @@ impl Ca {
         let (active, id) = (ours.active(), ours.active().id);
         if state.frozen {
             problems.push(
-                "a final backup has stopped all writes: finish the move, or start with --resume-writes".into(),
+                "a final backup has stopped all writes: finish the move, or run `service-ca resume-writes`".into(),
             );
         }
         if now < active.not_before() {
@@ -132,6 +133,7 @@ impl Ca {
         if self.settings().clustered && now > heard + SILENT_PUBLISHER {
             problems.push(format!("no publisher has reported since {heard:.0}"));
         }
+        problems.extend(self.0.reviewer.as_ref().and_then(|reviewer| reviewer.problem()));
         let Some(report) = report else { return problems };
         let kinds = report.kinds.iter().filter(|kind| !kind.optional);
         problems.extend(
@@ -165,7 +167,7 @@ impl Ca {
         })
     }
 
-    /// Those that no newer certificate for the same names has followed.
+    /// Those that their requester has not followed with a newer one for the same names.
     fn unreplaced<'a>(
         &'a self,
         entries: BoxStream<'a, Result<Expiry, Error>>,
@@ -174,11 +176,12 @@ impl Ca {
             let names = record.certificate.names();
             let query = CertificateQuery {
                 name: names.first().cloned(),
-                limit: 4,
+                limit: 8,
                 ..CertificateQuery::default()
             };
             let replaces = |newer: &Record| {
                 newer.serial > record.serial
+                    && newer.requester == record.requester
                     && newer.revocation.is_none()
                     && names.iter().all(|name| newer.certificate.names().contains(name))
             };

@@ -126,9 +126,19 @@ impl Ca {
     }
 }
 
-/// Gives the token `admin` a new secret.
+/// Gives the token `admin` a new secret, and deletes those that a restore put in its place.
 pub async fn reset_admin(store: &Store, seal: &SealKey) -> Result<Zeroizing<String>, Error> {
-    put_admin(store, seal, FIRST_ADMIN, "reset offline").await
+    const REASON: &str = "reset offline";
+    let secret = put_admin(store, seal, FIRST_ADMIN, REASON).await?;
+    let tokens = store.control().await?.map(|control| control.tokens).unwrap_or_default();
+    for Token { name, .. } in
+        tokens.into_iter().filter(|token| token.salt.is_some() && token.name != FIRST_ADMIN)
+    {
+        let events = vec![event(&system("offline"), "delete-token", &name, REASON)];
+        let action = Action::DeleteToken(name);
+        store.commit(Change { action, events, despite_freeze: true }).await?;
+    }
+    Ok(secret)
 }
 
 /// The secret of an admin token that derives from `seal`. Under another seal key than the

@@ -68,11 +68,14 @@ impl Outbox {
     pub async fn send(self, context: Context) {
         let context = &context;
         let send = move |event: Value| async move {
-            if context.gate.is_leader()
-                && let Err(error) = context.api.create(Resource::EVENT, &event).await
-            {
-                tracing::warn!("cannot record an Event: {error}");
+            if !context.gate.is_leader() {
+                return;
             }
+            let failure = context.api.create(Resource::EVENT, &event).await.err();
+            let failure = failure.map(|error| format!("cannot record an Event: {error}"));
+            failure.iter().for_each(|failure| tracing::warn!("{failure}"));
+            // The log has every Event too, so this is no alarm.
+            context.reports.set_disabled(Resource::EVENT.kind, failure);
         };
         ReceiverStream::new(self.0).for_each_concurrent(IN_FLIGHT, send).await;
     }

@@ -21,7 +21,7 @@ pub struct ServiceFacts {
     pub secret: Option<String>,
     /// Why that Secret could not be written.
     pub error: Option<String>,
-    pub first_port: Option<u64>,
+    pub ports: Vec<u64>,
 }
 
 pub struct ConfigurationFacts {
@@ -66,10 +66,11 @@ impl Inspector {
         let service = self.api.get(Resource::SERVICE, &Key::new(namespace, name)).await?;
         Ok(service.map(|service| {
             let meta = Meta::of(&service);
+            let ports = service["spec"]["ports"].as_array().into_iter().flatten();
             ServiceFacts {
                 secret: meta.openshift("serving-cert-secret-name").map(Into::into),
                 error: meta.openshift("serving-cert-generation-error").map(Into::into),
-                first_port: service.pointer("/spec/ports/0/port").and_then(Value::as_u64),
+                ports: ports.filter_map(|port| port["port"].as_u64()).collect(),
             }
         }))
     }

@@ -39,7 +39,7 @@ use self::injection::Injector;
 use self::lease::{Lease, Tenure};
 use self::object::Key;
 use self::reconcile::Controller;
-use crate::authority::{Ca, Published, Reviewer};
+use crate::authority::{Ca, Published, Reviewer, State};
 use crate::pki::{self, CryptoError, SealError};
 use crate::policy::Pattern;
 
@@ -133,28 +133,46 @@ impl Cluster {
     /// Publishes until `stop`; among replicas, for as long as this one holds the Lease.
     pub async fn run(&self, ca: Ca, stop: CancellationToken) {
         let identity = identity();
-        if !self.settings.elect {
-            stop.run_until_cancelled(self.publish(&ca, &identity, Tenure::default())).await;
-            return;
-        }
-        let mut lease = Lease::new(self.clone(), identity.clone());
-        stop.run_until_cancelled(async {
-            loop {
-                let tenure = tokio::select! {
-                    tenure = lease.acquire() => tenure,
-                    () = self.stand_by(&ca) => continue,
-                };
-                tracing::info!(identity, "took the Lease: this replica publishes");
-                tokio::select! {
-                    biased;
-                    () = lease.keep(&tenure) => {}
-                    () = self.publish(&ca, &identity, tenure.clone()) => {}
-                }
-                tracing::warn!(identity, "lost the Lease: this replica no longer publishes");
+        let mut lease = self.settings.elect.then(|| Lease::new(self.clone(), identity.clone()));
+        // The store that a CA has moved to, or the replicas of a sound one, must be free to publish.
+        let gives_way =
+            |state: &State| state.frozen || (self.settings.elect && state.halted.is_some());
+        let until = async |wanted: bool| {
+            drop(ca.watch().wait_for(|state| gives_way(state) == wanted).await);
+        };
+        while !stop.is_cancelled() {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                () = until(false) => {}
+                () = self.stand_by(&ca) => {}
             }
-        })
-        .await;
-        lease.release().await;
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                () = until(true) => tracing::info!("this store is frozen or halted: it publishes nothing"),
+                () = self.take_turn(&ca, &identity, lease.as_mut()) => continue,
+            }
+            if let Some(lease) = &lease {
+                lease.release().await;
+            }
+        }
+    }
+
+    /// Waits for the Lease, if there is one, and publishes until it is lost.
+    async fn take_turn(&self, ca: &Ca, identity: &str, lease: Option<&mut Lease>) {
+        let Some(lease) = lease else { return self.publish(ca, identity, Tenure::default()).await };
+        let tenure = tokio::select! {
+            tenure = lease.acquire() => tenure,
+            () = self.stand_by(ca) => return,
+        };
+        tracing::info!(identity, "took the Lease: this replica publishes");
+        tokio::select! {
+            biased;
+            () = lease.keep(&tenure) => {}
+            () = self.publish(ca, identity, tenure.clone()) => {}
+        }
+        tracing::warn!(identity, "lost the Lease: this replica no longer publishes");
     }
 
     /// A replica that does not publish must still stop issuing if its store is not the cluster's.

@@ -13,7 +13,7 @@ use crate::{
     store::{AuditQuery, CertificateQuery},
 };
 
-pub fn order(request: proto::IssueCertificateRequest) -> Result<Order, Error> {
+pub fn order(request: &proto::IssueCertificateRequest) -> Result<Order, Error> {
     let count = request.dns_names.len() + request.ip_addresses.len();
     if count > Names::MAX {
         let field = if request.dns_names.is_empty() { "ip_addresses" } else { "dns_names" };
@@ -64,7 +64,7 @@ pub fn standing_order(
         key_algorithm,
         client_auth,
     };
-    Ok((order(request)?, current))
+    Ok((order(&request)?, current))
 }
 
 pub fn csr(pem: &str) -> Result<Option<Csr>, Error> {

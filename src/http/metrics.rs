@@ -91,7 +91,8 @@ impl Gauges {
         self.add_by("kind", "targets", "Objects in the cluster that are kept current", targets);
         let lagging = kinds().map(|(kind, of)| (kind, of.targets.saturating_sub(of.current)));
         self.add_by("kind", "targets_lagging", "Targets that are not as they should be", lagging);
-        let healthy = kinds().map(|(kind, of)| (kind, of.listed && of.problem.is_none()));
+        let in_use = kinds().filter(|(_, of)| !of.optional || of.targets > 0);
+        let healthy = in_use.map(|(kind, of)| (kind, of.listed && of.problem.is_none()));
         self.add_by("kind", "watch_healthy", "Whether changes to each kind are seen", healthy);
 
         let oldest = publication.lagging.iter().map(|target| target.since).min();

@@ -172,6 +172,10 @@ impl Certificate {
         self.0.extensions.purposes.is_none_or(|purposes| purposes.server)
     }
 
+    pub(super) fn has_key_usage(&self) -> bool {
+        self.0.extensions.usage.is_some()
+    }
+
     pub(super) fn signs_certificates(&self) -> bool {
         self.0.extensions.usage.is_none_or(|usage| usage.key_cert_sign())
     }

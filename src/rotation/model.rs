@@ -1,6 +1,6 @@
 //! The state machine under random orders of events, with real keys and webpki as the judge.
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::{
     tests::{DAY, SCHEDULE, START, issue, root},
@@ -190,7 +190,6 @@ impl World {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(0x5ca),
         failure_persistence: None,
         ..ProptestConfig::default()
     })]

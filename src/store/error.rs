@@ -24,7 +24,7 @@ pub enum StoreError {
     NoSuchToken,
     #[error(
         "a final backup stopped all writes to this store: use the store it was restored to, \
-         or undo it with `serve --resume-writes`"
+         or undo it with `service-ca resume-writes`"
     )]
     Frozen,
     #[error("this is not the page token of an earlier reply")]

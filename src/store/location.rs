@@ -52,6 +52,8 @@ mod tests {
         for url in [
             "postgres://ca:hunter2@db:5432/ca",
             "postgres://ca@db/ca?password=hunter2",
+            "postgres://ca@db/ca?sslpassword=hunter2",
+            "postgres://ca@db/ca?hunter2",
             "postgres://ca:1/hunter2@db/ca",
             "postgres://ca:hunter2#@db/ca",
             "postgres://ca:1?hunter2@db/ca",
@@ -61,6 +63,19 @@ mod tests {
             let error = postgres::options(url, None).err();
             let shown = format!("{location} {location:?} {error:?}");
             assert!(!shown.contains("hunter2"), "{shown}");
+        }
+    }
+
+    #[test]
+    fn a_url_that_would_not_do_what_it_says_is_refused() {
+        let refusal = |query| postgres::options(&format!("postgres://db/ca?{query}"), None).err();
+        assert_eq!(refusal("sslmode=verify-full&sslrootcert=db.crt"), None);
+        for (query, advice) in [
+            ("sslmode=require&sslrootcert=db.crt", "add sslmode=verify-full"),
+            ("ssl_mode=verify-full", "only the parameters"),
+            ("sslpassword=word", "only the parameters"),
+        ] {
+            assert!(refusal(query).unwrap().to_string().contains(advice), "{query}");
         }
     }
 }

@@ -54,7 +54,7 @@ pub async fn measure(bench: &Bench) {
         let measured = format!("{time:.2} ms, against {small:.2} ms");
         judged(format!("{large}: lookup by {key}"), measured, "at most twice", time <= small * 2.0);
     }
-    let measured = format!("{:.2} s at the first restart, {:.2} s at the next", ready[0], ready[1]);
+    let measured = format!("{:.2} s after a crash, {:.2} s after a stop", ready[0], ready[1]);
     judged(format!("{large}: ready"), measured, "in 3 s", ready.iter().all(|time| *time <= 3.0));
     let peak = peak_memory(stores[1].service.process()).max(filling_peak);
     judged(
@@ -62,6 +62,10 @@ pub async fn measure(bench: &Bench) {
         format!("{peak:.0} MiB"),
         "under 150 MiB",
         peak < 150.0,
+    );
+    figure(
+        format!("{large}: slowest call on the way there"),
+        format!("{:.0} ms", stores[1].slowest),
     );
     let log = stores[1].service.data_dir().join("store/db").metadata().unwrap();
     figure(format!("{large}: disk"), format!("{} MiB", log.len() >> 20));
@@ -73,6 +77,8 @@ struct Store {
     requester: Requester,
     /// A sample from the store's whole history.
     serials: Vec<String>,
+    /// The slowest call that filled it, in milliseconds.
+    slowest: f64,
 }
 
 impl Store {
@@ -85,13 +91,14 @@ impl Store {
         let mut callers = requester.callers(&service, 1);
         let mut client = CertificateServiceClient::new(service.channel());
         let (samples, mut serials) = (bench.size(250, 5), Vec::new());
+        let mut slowest = 0.0_f64;
         for _ in 0..samples {
-            load.for_calls(&mut callers, records / samples).await;
+            slowest = slowest.max(load.for_calls(&mut callers, records / samples).await.slowest);
             let newest = ListCertificatesRequest { page_size: 1, ..Default::default() };
             let newest = client.list_certificates(service.as_admin(newest)).await.unwrap();
             serials.push(newest.into_inner().certificates.remove(0).serial);
         }
-        Self { service, client, requester, serials }
+        Self { service, client, requester, serials, slowest }
     }
 
     /// Moves it to the servers' core. Returns the seconds until ready of two restarts: sled

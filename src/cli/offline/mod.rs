@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 pub use self::{
-    passphrase::PassphraseArgs,
+    passphrase::{BACKUP_START, PassphraseArgs},
     reset_admin::{ResetAdminArgs, reset_admin},
 };
 use super::storage::StorageArgs;

@@ -14,7 +14,7 @@ use crate::pki;
 
 const MAX_BYTES: u64 = 4096;
 /// The first line of every age file.
-const BACKUP_START: &[u8] = b"age-encryption.org/v1\n";
+pub const BACKUP_START: &[u8] = b"age-encryption.org/v1\n";
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]

@@ -22,8 +22,12 @@ pub struct Args {
     /// Only events of this token or account
     #[arg(long)]
     actor: Option<String>,
-    /// Only this action, such as issue, revoke, rotate or create-token
-    #[arg(long)]
+    /// Only this action
+    #[arg(long, value_parser = [
+        "issue", "renew", "revoke", "read", "authenticate", "create-token", "delete-token",
+        "create-ca", "rotate", "import", "confirm", "switch", "abort", "retire", "compromise",
+        "backup", "resume-writes", "restore",
+    ])]
     action: Option<String>,
     /// Only refusals, or with =false only what was done
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]

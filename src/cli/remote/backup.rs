@@ -1,5 +1,6 @@
 use std::{
-    io::{self, IsTerminal, Write},
+    fs::File,
+    io::{self, IsTerminal, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -13,7 +14,11 @@ use super::{
     connection::{ConnectionArgs, call, explain},
     output::{OutputArgs, print_json, remark, say, words},
 };
-use crate::{cli::offline::PassphraseArgs, client::Client, proto::CreateBackupRequest};
+use crate::{
+    cli::offline::{BACKUP_START, PassphraseArgs},
+    client::Client,
+    proto::CreateBackupRequest,
+};
 
 /// Save the whole running CA in one encrypted file
 #[derive(clap::Args)]
@@ -22,12 +27,12 @@ use crate::{cli::offline::PassphraseArgs, client::Client, proto::CreateBackupReq
   kubectl exec -i -n service-ca service-ca-0 -- \\
     service-ca backup --out - --passphrase-file - < pass > ca.backup")]
 pub struct Args {
-    /// The file to write, which is replaced only by a complete backup, or -
+    /// The file to write, or -. An earlier backup is replaced only by a complete one
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]
     passphrase: PassphraseArgs,
-    /// First stop all writes to this store, for a move to another. `serve --resume-writes` undoes it
+    /// First stop all writes to this store, for a move to another. `resume-writes` undoes it
     #[arg(long = "final")]
     last: bool,
     #[command(flatten)]
@@ -54,7 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
     }
     if args.last {
-        remark("This store takes no more writes, until `service-ca serve --resume-writes`.");
+        remark("This store takes no more writes, until `service-ca resume-writes`.");
     }
     Ok(())
 }
@@ -64,6 +69,12 @@ async fn save(client: &Client, request: CreateBackupRequest, path: &Path) -> Res
     // Renaming would replace a device, and fail on a folder only after --final had taken effect.
     let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
     ensure!(!names_folder && (path.is_file() || !path.exists()), "{}: not a file", unwritable());
+    // A slip of the hand must not cost the passphrase, or a key.
+    ensure!(
+        is_replaceable(path).with_context(unwritable)?,
+        "{} is not a backup, so it is not replaced",
+        path.display()
+    );
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     // Ending by a signal would leave the partial file behind.
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -76,8 +87,16 @@ async fn save(client: &Client, request: CreateBackupRequest, path: &Path) -> Res
     };
     file.as_file().sync_all().with_context(unwritable)?;
     file.persist(path).with_context(unwritable)?;
-    std::fs::File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
+    File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
     Ok(records)
+}
+
+fn is_replaceable(path: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    if path.exists() {
+        File::open(path)?.take(BACKUP_START.len() as u64).read_to_end(&mut start)?;
+    }
+    Ok(BACKUP_START.starts_with(&start))
 }
 
 async fn download(

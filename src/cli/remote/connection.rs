@@ -86,7 +86,8 @@ pub fn advice(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::File(_) => {
             "Give --server, --ca-file and --token-file, or the --data-dir of a running \
-             `service-ca serve`."
+             `service-ca serve`. One that is waiting for a restore has written no files yet: its \
+             log says what it needs."
         }
         Error::Unreachable(_) => "Check that `service-ca serve` runs, and that --server names it.",
         Error::Unverified(_) => {

@@ -1,9 +1,11 @@
 use std::{
+    fs,
     io::{self, Write},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
+use zeroize::Zeroizing;
 
 use super::{
     agent::folder::{self, BUNDLE, CHAIN, KEY},
@@ -14,7 +16,7 @@ use super::{
 use crate::{
     cli::storage::write_atomically,
     client::{renewal::generate_key, source::Source},
-    pki::{Csr, Name},
+    pki::{Csr, Name, PrivateKey},
     proto::{IssueCertificateRequest, IssueCertificateResponse},
 };
 
@@ -43,8 +45,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let client = args.connection.client()?;
     let folder = Some(args.out.as_path()).filter(|out| *out != Path::new("-"));
+    let made = folder.filter(|folder| !folder.exists());
+    issue(&args, folder).await.inspect_err(|_| {
+        // Fails, as it should, once anything is in it.
+        let _ = made.map(fs::remove_dir);
+    })
+}
+
+async fn issue(args: &Args, folder: Option<&Path>) -> Result<()> {
+    let client = args.connection.client()?;
     let _lock = folder.map(folder::lock).transpose()?;
     let (key, csr_pem) = match &args.csr {
         Some(path) => {
@@ -61,6 +71,10 @@ pub async fn run(args: Args) -> Result<()> {
         !csr_pem.contains("PRIVATE KEY-----"),
         "--csr holds a private key. Make a request of it with `openssl req -new -key FILE`"
     );
+
+    if let (None, Some(folder)) = (&key, folder) {
+        check_key(&folder.join(KEY), &csr_pem)?;
+    }
 
     let wanted = args.profile.request(&args.names);
     let request = IssueCertificateRequest {
@@ -101,4 +115,16 @@ pub async fn run(args: Args) -> Result<()> {
     say(format_args!("Issued {} for {names}", certificate.serial))?;
     say(format_args!("Expires {}", words::moment(certificate.not_after)))?;
     Ok(say(format_args!("Wrote {} in {}", written.join(", "), folder.display()))?)
+}
+
+/// A server could not load the new certificate beside the key of another.
+fn check_key(path: &Path, csr_pem: &str) -> Result<()> {
+    let held = fs::read(path).ok().and_then(|bytes| PrivateKey::parse(&Zeroizing::new(bytes)).ok());
+    let (Some(held), Ok(csr)) = (held, Csr::parse(csr_pem)) else { return Ok(()) };
+    ensure!(
+        held.public_key().id() == csr.public_key().id(),
+        "{} is not the key of this request: move it away, or give another --out",
+        path.display()
+    );
+    Ok(())
 }

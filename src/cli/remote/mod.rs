@@ -11,6 +11,7 @@ mod input;
 mod issue;
 mod list;
 mod output;
+mod resume_writes;
 mod retire;
 mod revoke;
 mod rotate;
@@ -37,6 +38,7 @@ pub enum Command {
     Status(status::Args),
     Doctor(doctor::Args),
     Backup(backup::Args),
+    ResumeWrites(resume_writes::Args),
 }
 
 pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -51,6 +53,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Import(args) => import::run(args).await?,
         Command::Retire(args) => retire::run(args).await?,
         Command::Backup(args) => backup::run(args).await?,
+        Command::ResumeWrites(args) => resume_writes::run(args).await?,
         Command::Audit(args) => audit::run(args).await?,
         Command::Token(args) => return token::run(args).await,
         Command::Doctor(args) => return doctor::run(args).await,

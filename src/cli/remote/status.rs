@@ -106,10 +106,16 @@ fn life_bar(authority: &Authority, now: Timestamp) -> String {
 }
 
 fn targets(publication: &Publication, now: Timestamp) -> Vec<String> {
-    let kinds = publication.kinds.iter().map(|kind| {
-        [kind.kind.clone(), format!("{} of {}", kind.current, kind.targets), kind.problem.clone()]
+    // Kinds that are off for one reason share a row.
+    let alike = publication.kinds.chunk_by(|one, next| {
+        one.targets + next.targets == 0 && !one.problem.is_empty() && one.problem == next.problem
     });
-    let mut lines = table(&["TARGETS", "CURRENT", "PROBLEM"], kinds);
+    let kinds = alike.filter_map(|kinds| {
+        let (first, names) = (kinds.first()?, kinds.iter().map(|kind| kind.kind.as_str()));
+        let current = format!("{} of {}", first.current, first.targets);
+        Some([names.collect::<Vec<_>>().join(", "), current, first.problem.clone()])
+    });
+    let mut lines = table(&["TARGETS", "CURRENT", "NOTE"], kinds);
     lines.push(format!("Published by {}", publication.publisher));
     for target in publication.lagging.iter().take(SHOWN) {
         let since = words::relative(words::instant(target.since).unwrap_or(now), now);

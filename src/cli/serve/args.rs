@@ -161,11 +161,6 @@ pub struct Args {
     #[arg(long, env = "SERVICE_CA_RECOVER_AUTHORITIES", help_heading = STORAGE)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub recover_authorities: bool,
-
-    /// Write again to a store that `backup --final` has stopped
-    #[arg(long, env = "SERVICE_CA_RESUME_WRITES", help_heading = STORAGE)]
-    #[arg(value_parser = BoolishValueParser::new())]
-    pub resume_writes: bool,
 }
 
 impl Args {
@@ -204,7 +199,6 @@ impl Args {
             endpoint_names: self.endpoint_names(cluster.map(|cluster| cluster.namespace()))?,
             clustered: cluster.is_some(),
             replace_cluster_ca: self.replace_cluster_ca.clone(),
-            resume_writes: self.resume_writes,
         })
     }
 

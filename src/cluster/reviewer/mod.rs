@@ -6,8 +6,8 @@ mod claim;
 mod token;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 
 use self::cache::Cache;
 use super::api::{Api, ApiError};
+use super::lock;
 use super::object::{Key, Resource, text};
 use super::serving::service_names;
 use crate::authority::{Account, ReviewError, Reviewer};
@@ -31,6 +32,7 @@ pub fn new(client: kube::Client, cluster_domain: String) -> Arc<dyn Reviewer> {
         names: Cache::new(),
         waiting: Semaphore::new(MOST_WAITING),
         asking: Semaphore::new(MOST_ASKING),
+        forbidden: Mutex::default(),
     })
 }
 
@@ -40,6 +42,8 @@ const MOST_ASKING: usize = 16;
 const MOST_WAITING: usize = 1024;
 /// For all the questions of one answer, and the wait before them.
 const DEADLINE: Duration = Duration::from_secs(10);
+/// Longer than an agent waits between tries, so the problem shows for as long as it lasts.
+const FORBIDDEN_SHOWN: Duration = Duration::from_mins(2);
 
 const POD: Resource = Resource::namespaced("v1", "Pod", "pods");
 const TOKEN_REVIEW: Resource =
@@ -56,6 +60,8 @@ struct ApiReviewer {
     names: Cache<Vec<Name>>,
     waiting: Semaphore,
     asking: Semaphore,
+    /// The last question that we had no right to ask, and when.
+    forbidden: Mutex<Option<(String, Instant)>>,
 }
 
 #[async_trait]
@@ -97,6 +103,11 @@ impl Reviewer for ApiReviewer {
         let is_granted = |name: &&Name| granted.iter().any(|granted| granted.covers(name));
         Ok(wanted.iter().filter(is_granted).cloned().collect())
     }
+
+    fn problem(&self) -> Option<String> {
+        let forbidden = lock(&self.forbidden).clone();
+        forbidden.filter(|(_, at)| at.elapsed() < FORBIDDEN_SHOWN).map(|(problem, _)| problem)
+    }
 }
 
 impl ApiReviewer {
@@ -107,7 +118,15 @@ impl ApiReviewer {
     ) -> Result<T, ReviewError> {
         let _place = self.waiting.try_acquire().map_err(|_| ReviewError::Overloaded)?;
         let _turn = self.asking.acquire().await;
-        questions.await.map_err(unavailable)
+        let answer = questions.await;
+        if let Err(ApiError::Status { code: 403, message }) = &answer {
+            let problem = format!("pods cannot call with their service accounts: {message}");
+            if self.problem().is_none() {
+                tracing::warn!("{problem}");
+            }
+            *lock(&self.forbidden) = Some((problem, Instant::now()));
+        }
+        answer.map_err(unavailable)
     }
 
     async fn account(&self, token: &str) -> Result<Option<Account>, ApiError> {

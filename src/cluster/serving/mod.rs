@@ -17,6 +17,9 @@ use crate::authority::{Error, KeySource, Order, Renewal};
 use crate::pki::{Certificate, CryptoError};
 use crate::policy::Caller;
 
+const ERROR: &str = "serving-cert-generation-error";
+const ERROR_COUNT: &str = "serving-cert-generation-error-num";
+
 pub struct Services;
 
 #[derive(Default)]
@@ -61,7 +64,7 @@ impl Kind for Services {
     fn selects(&self, meta: &Meta) -> bool {
         // A Service that is being deleted in the foreground waits for its Secret to go.
         meta.deletion_timestamp.is_none()
-            && meta.openshift(SECRET_NAME).is_some_and(|name| !name.is_empty())
+            && (asks_for_secret(meta) || meta.openshift(ERROR).is_some())
     }
 
     async fn reconcile(&self, target: &mut Target) -> Result<Outcome, Failure> {
@@ -85,6 +88,15 @@ impl Services {
         let Some(service) = target.object().await?.filter(|_| self.selects(&target.meta)) else {
             return Ok(Outcome::Current);
         };
+        if !asks_for_secret(&target.meta) {
+            let mut wanted = service.clone();
+            clear_error(&mut wanted, &target.meta);
+            target.carries_bundle = false;
+            return target
+                .update(Resource::SERVICE, &service, &wanted)
+                .await
+                .map(|_| Outcome::Current);
+        }
         let kept = keep_secret(target, &service, memory).await;
         let marked = mark_service(target, &service, kept.as_ref()).await;
         let held = kept?;
@@ -272,8 +284,6 @@ async fn mark_service(
     service: &Value,
     kept: Result<&Held, &Failure>,
 ) -> Result<(), Failure> {
-    const ERROR: &str = "serving-cert-generation-error";
-    const ERROR_COUNT: &str = "serving-cert-generation-error-num";
     let meta = target.meta.clone();
     let mut wanted = service.clone();
     match kept {
@@ -284,8 +294,7 @@ async fn mark_service(
                 .find_map(|part| part.trim().strip_prefix("CN="))
                 .unwrap_or(&issuer);
             set_openshift(&mut wanted, &meta, "serving-cert-signed-by", Some(common_name));
-            set_openshift(&mut wanted, &meta, ERROR, None);
-            set_openshift(&mut wanted, &meta, ERROR_COUNT, None);
+            clear_error(&mut wanted, &meta);
         }
         Err(Failure::Stale | Failure::Outage(_)) => {}
         // The count is of different errors: counting tries would be a write at rest.
@@ -305,6 +314,15 @@ async fn mark_service(
         }
     }
     target.update(Resource::SERVICE, service, &wanted).await.map(drop)
+}
+
+fn asks_for_secret(service: &Meta) -> bool {
+    service.openshift(SECRET_NAME).is_some_and(|name| !name.is_empty())
+}
+
+fn clear_error(object: &mut Value, service: &Meta) {
+    set_openshift(object, service, ERROR, None);
+    set_openshift(object, service, ERROR_COUNT, None);
 }
 
 /// Writes the beta annotation, and the alpha one too where it is in use.

@@ -23,7 +23,7 @@ pub fn is_copy(meta: &Meta) -> bool {
 }
 
 const COPY_OF: &str = "service-ca.dev/copy-of";
-const TRUST_STORE: &str = "truststore.p12";
+pub const TRUST_STORE: &str = "truststore.p12";
 
 #[async_trait]
 impl Kind for Copies {

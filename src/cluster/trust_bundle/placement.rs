@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
+use super::copies::TRUST_STORE;
 use super::resource::{Format, Target};
 use crate::cluster::bundles::{Content, Named};
 use crate::cluster::context::Context;
@@ -54,6 +55,9 @@ impl Layout {
             (Some(target), Named::Ready(content)) if !deleted => (target, content),
             _ => return (Self::Unsettled, None),
         };
+        if target.key.as_deref() == Some(TRUST_STORE) && target.formats.contains(&Format::Pkcs12) {
+            return (Self::Unsettled, Some(format!("target.key: pkcs12 needs {TRUST_STORE}")));
+        }
         let selector = Selector::try_from(target.namespace_selector.clone().unwrap_or_default());
         match (Copy::new(trust_bundle, target, content).map(Arc::new), selector) {
             (Ok(copy), Ok(selector)) => (Self::In(selector, copy), None),

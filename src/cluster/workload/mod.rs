@@ -93,6 +93,14 @@ const SETTLE: SignedDuration = SignedDuration::from_secs(2);
 
 struct Workloads(Resource);
 
+struct Memory {
+    uid: String,
+    /// As last written.
+    seen: Seen,
+    /// A template that waits to settle, and until when.
+    pending: Option<(Value, Timestamp)>,
+}
+
 #[async_trait]
 impl Kind for Workloads {
     fn resource(&self) -> Resource {
@@ -119,13 +127,15 @@ impl Kind for Workloads {
         let Some(read) = target.object().await? else { return Ok(Outcome::Current) };
         let (meta, current) = (Meta::of(&read), &read["spec"]["template"]);
         let mut template = current.clone();
+        let memory = target.recall::<Memory>().filter(|memory| memory.uid == meta.uid);
         let mut contents = Contents::new(target);
         let mount = contents.mount(&meta, current).await?;
         let obstacles = mount::apply(&mut template, mount.as_ref());
 
-        let before: Seen = meta
-            .annotation(SEEN)
-            .and_then(|json| serde_json::from_str(json).ok())
+        let (pending, remembered) = memory.map(|memory| (memory.pending, memory.seen)).unzip();
+        // `kubectl rollout undo` brings an old annotation back, with pods that read today's files.
+        let before = remembered
+            .or_else(|| serde_json::from_str(meta.annotation(SEEN)?).ok())
             .unwrap_or_default();
         let seen = if restarts(&meta) {
             contents.seen(&template, &before).await?
@@ -140,14 +150,15 @@ impl Kind for Workloads {
             target.warn("MountIncomplete", &obstacles.join("; "));
         }
 
-        let pending = target.recall::<(Value, Timestamp)>();
         let rolls_out = template != *current;
         if rolls_out {
             let now = Timestamp::now();
             let due = pending
+                .flatten()
                 .filter(|(planned, _)| *planned == template)
                 .map_or(now + SETTLE, |(_, due)| due);
-            target.remember((template.clone(), due));
+            let pending = Some((template.clone(), due));
+            target.remember(Memory { uid: meta.uid.clone(), seen: before, pending });
             if now < due {
                 return Ok(Outcome::Until(due));
             }
@@ -162,7 +173,6 @@ impl Kind for Workloads {
         target.update(self.0, &read, &wanted).await?;
 
         if rolls_out {
-            target.recall::<(Value, Timestamp)>();
             match mount {
                 _ if !changed.is_empty() => target.note(
                     "CertificatesChanged",
@@ -173,6 +183,7 @@ impl Kind for Workloads {
                 None => target.note("BundleUnmounted", "removed the bundle's volume and variables"),
             }
         }
+        target.remember(Memory { uid: meta.uid, seen, pending: None });
         Ok(Outcome::Current)
     }
 }

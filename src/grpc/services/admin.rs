@@ -37,6 +37,15 @@ impl AdminService for Api {
         Ok(Response::new(DeleteTokenResponse {}))
     }
 
+    async fn resume_writes(
+        &self,
+        request: Request<ResumeWritesRequest>,
+    ) -> Answer<ResumeWritesResponse> {
+        let (session, _) = open(request)?;
+        self.ca.resume_writes(&session).await?;
+        Ok(Response::new(ResumeWritesResponse {}))
+    }
+
     async fn list_audit_events(
         &self,
         request: Request<ListAuditEventsRequest>,

@@ -16,7 +16,8 @@ impl CertificateService for Api {
         request: Request<IssueCertificateRequest>,
     ) -> Answer<IssueCertificateResponse> {
         let (session, request) = open(request)?;
-        let order = self.audited(&session, "issue", parse::order(request)).await?;
+        let asked = [&request.dns_names[..], &request.ip_addresses];
+        let order = self.audited_about(&session, "issue", asked, parse::order(&request)).await?;
         Ok(Response::new(render::issued(self.ca.issue(&session, order).await?)))
     }
 
@@ -41,7 +42,9 @@ impl CertificateService for Api {
         request: Request<WatchCertificateRequest>,
     ) -> Answer<Self::WatchCertificateStream> {
         let (session, request) = open(request)?;
-        let (order, held) = self.audited(&session, "issue", parse::standing_order(request)).await?;
+        let asked = [&request.dns_names[..], &request.ip_addresses];
+        let parsed = parse::standing_order(request.clone());
+        let (order, held) = self.audited_about(&session, "issue", asked, parsed).await?;
         let responses = self.ca.keep_issued(session, order, held).map(|issued| {
             let issued = issued?;
             let state = issued.state.clone();

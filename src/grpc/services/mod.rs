@@ -13,6 +13,7 @@ use tower::ServiceExt;
 
 use crate::{
     authority::{Ca, Error, Session},
+    pki::Names,
     proto::{
         self, admin_service_server::AdminServiceServer,
         authority_service_server::AuthorityServiceServer,
@@ -94,8 +95,21 @@ impl Api {
         action: &'static str,
         parsed: Result<T, Error>,
     ) -> Result<T, Error> {
+        self.audited_about(session, action, [], parsed).await
+    }
+
+    /// The same for a request that asks for names. Those that are valid go in the audit trail.
+    async fn audited_about<T, const N: usize>(
+        &self,
+        session: &Session,
+        action: &'static str,
+        asked: [&[String]; N],
+        parsed: Result<T, Error>,
+    ) -> Result<T, Error> {
         if let Err(error) = &parsed {
-            self.ca.refuse(session, action, error.to_string()).await;
+            let asked = asked.into_iter().flatten().take(Names::MAX);
+            let names: Vec<_> = asked.filter_map(|name| name.parse().ok()).collect();
+            self.ca.refuse(session, action, &names, error.to_string()).await;
         }
         parsed
     }

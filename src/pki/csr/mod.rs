@@ -15,7 +15,8 @@ use super::{CryptoError, Name, NameError, PrivateKey, PublicKey, der, template};
 pub struct Csr {
     key: PublicKey,
     /// A bad name matters only if the caller gives no names of its own.
-    names: Result<Vec<Name>, NameError>,
+    names: Result<Vec<Name>, CsrNameError>,
+    has_other_names: bool,
 }
 
 impl Csr {
@@ -45,8 +46,13 @@ impl Csr {
     }
 
     /// Its DNS names and addresses, or else its common name, or else nothing.
-    pub fn names(&self) -> Result<Vec<Name>, NameError> {
+    pub fn names(&self) -> Result<Vec<Name>, CsrNameError> {
         self.names.clone()
+    }
+
+    /// Whether it asks for a URI, an email address or another kind of name that is never issued.
+    pub fn has_other_names(&self) -> bool {
+        self.has_other_names
     }
 
     /// Reads field by field, so that an odd attribute that is of no use here cannot fail the request.
@@ -60,21 +66,25 @@ impl Csr {
         key.check()?;
         signed.verify(&key)?;
 
-        let mut names = match attributes {
+        let asked = match attributes {
             [] => Vec::new(),
             [attributes] => alternative_names(attributes).ok_or(CsrError::Malformed)?,
             _ => return Err(CsrError::Malformed),
         };
+        let has_other_names = asked.iter().any(Option::is_none);
+        let mut names: Vec<_> =
+            asked.into_iter().flatten().map(|name| name.map_err(CsrNameError::Listed)).collect();
         if names.is_empty() {
             let (_, subject) = X509Name::from_der(subject).map_err(|_| CsrError::Malformed)?;
-            let common_name = subject.iter_common_name().last();
-            names.extend(common_name.map(|name| der::attribute_text(name).parse()));
+            let common_name = subject.iter_common_name().last().map(der::attribute_text);
+            names.extend(common_name.map(|name| name.parse().map_err(CsrNameError::Common)));
         }
-        Ok(Self { key, names: names.into_iter().collect() })
+        Ok(Self { key, names: names.into_iter().collect(), has_other_names })
     }
 }
 
-fn alternative_names(attributes: &[u8]) -> Option<Vec<Result<Name, NameError>>> {
+/// Each is `None` unless it is a DNS name or an address.
+fn alternative_names(attributes: &[u8]) -> Option<Vec<Option<Result<Name, NameError>>>> {
     let mut names = Vec::new();
     for extension in requested_extensions(attributes)? {
         let (_, kind) = Oid::from_der(der::children(extension)?.first()?).ok()?;
@@ -86,12 +96,12 @@ fn alternative_names(attributes: &[u8]) -> Option<Vec<Result<Name, NameError>>> 
             return None;
         };
         for name in &list.general_names {
-            match name {
-                GeneralName::DNSName(name) => names.push(name.parse()),
-                GeneralName::IPAddress(octets) => names.push(Ok(Name::from_octets(octets)?)),
+            names.push(match name {
+                GeneralName::DNSName(name) => Some(name.parse()),
+                GeneralName::IPAddress(octets) => Some(Ok(Name::from_octets(octets)?)),
                 GeneralName::Invalid(..) => return None,
-                _ => {}
-            }
+                _ => None,
+            });
         }
     }
     Some(names)
@@ -115,7 +125,10 @@ const MICROSOFT_EXTENSION_REQUEST: Oid<'static> = oid!(1.3.6.1.4.1.311.2.1.14);
 pub enum CsrError {
     #[error("the CSR is larger than the limit of {} KiB", Csr::MAX_BYTES / 1024)]
     TooLarge,
-    #[error("no CSR found: expected PEM that starts with -----BEGIN CERTIFICATE REQUEST-----")]
+    #[error(
+        "no CSR found: expected PEM that starts with -----BEGIN CERTIFICATE REQUEST----- \
+         (`openssl req -inform DER` converts a binary one)"
+    )]
     Missing,
     #[error("this is {0}, not a CSR: make one with `openssl req -new -key KEY`")]
     Other(&'static str),
@@ -129,6 +142,14 @@ pub enum CsrError {
     Key(#[from] UnfitKey),
     #[error("the CSR is refused: {0}")]
     Signature(#[from] SignatureError),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CsrNameError {
+    #[error(transparent)]
+    Listed(NameError),
+    #[error("the CSR lists no DNS name or address, and its common name {0}")]
+    Common(NameError),
 }
 
 #[cfg(test)]

@@ -69,7 +69,8 @@ fn names_come_from_the_alternative_names_or_else_the_common_name() {
     assert_eq!(names(&crowded), ["web.svc", "::1", "10.0.0.1"]);
     assert_eq!(names(&csr("-subj /O=shop/CN=Web.svc")), ["web.svc"]);
     assert_eq!(csr("-subj /O=shop").names(), Ok(Vec::new()));
-    assert!(csr("-subj /CN=web:443").names().unwrap_err().to_string().contains("has a port"));
+    let refusal = csr("-subj /CN=web:443").names().unwrap_err().to_string();
+    assert!(refusal.contains("its common name \"web:443\" has a port"), "{refusal}");
 }
 
 #[test]

@@ -221,6 +221,10 @@ fn warnings<'a>(issuer: &Certificate, path: impl Iterator<Item = &'a Certificate
                 ca.key_identifier().is_none(),
                 "has no subject key identifier, so strict clients such as Python 3.13 reject it",
             ),
+            (
+                !ca.has_key_usage(),
+                "has no key usage, so strict clients such as Python 3.13 reject it",
+            ),
             (ca.public_key().kind() == KeyKind::P521, "has a P-521 key, which some clients reject"),
         ];
         let found = findings.into_iter().filter(|(applies, _)| *applies);

@@ -39,6 +39,14 @@ fn a_chain_is_found_in_any_order_and_however_the_file_was_saved() {
 }
 
 #[test]
+fn a_root_that_strict_clients_reject_gets_a_warning() {
+    let shop = Workshop::new();
+    shop.certificate("root", "/CN=root", None, "basicConstraints=critical,CA:TRUE");
+    let warnings = import(&shop, "root.key root.crt").unwrap().warnings;
+    assert!(matches!(&warnings[..], [only] if only.contains("no key usage")), "{warnings:?}");
+}
+
+#[test]
 fn an_old_root_in_der_that_signed_itself_with_sha1_is_accepted() {
     let shop = Workshop::new();
     shop.run("openssl genrsa -out key 2048");

@@ -1,12 +1,13 @@
 //! Connections to PostgreSQL on which nothing waits for long.
 
-use std::{str::FromStr, time::Duration};
+use std::time::Duration;
 
 use sqlx::{
     ConnectOptions, Executor, PgConnection, PgPool, Postgres,
     pool::PoolConnection,
-    postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow},
+    postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow, PgSslMode},
 };
+use url::Url;
 use zeroize::Zeroizing;
 
 use crate::store::{Result, StoreError};
@@ -29,6 +30,22 @@ const SESSION: &str = "
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'";
 
+/// sqlx would log any other with its value, and go on without what a misspelt one asked for.
+const PARAMETERS: &[&str] = &[
+    "application_name",
+    "dbname",
+    "host",
+    "hostaddr",
+    "options",
+    "password",
+    "port",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslrootcert",
+    "user",
+];
+
 /// No error repeats the URL, which may hold a password.
 pub fn options(url: &str, password: Option<&Zeroizing<String>>) -> Result<PgConnectOptions> {
     let malformed = || {
@@ -45,7 +62,22 @@ pub fn options(url: &str, password: Option<&Zeroizing<String>>) -> Result<PgConn
     if after_host.is_some_and(|(_, rest)| rest.contains('@')) {
         return Err(malformed());
     }
-    let mut options = PgConnectOptions::from_str(url).map_err(|_| malformed())?;
+    let url = Url::parse(url).map_err(|_| malformed())?;
+    if url.query_pairs().any(|(name, _)| !PARAMETERS.contains(&&*name)) {
+        let known = PARAMETERS.join(", ");
+        return Err(StoreError::Unusable(format!("--store takes only the parameters {known}")));
+    }
+    let mut options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
+    // psql would verify the server here, and sqlx would not.
+    if url.query_pairs().any(|(name, _)| name == "sslrootcert")
+        && matches!(
+            options.get_ssl_mode(),
+            PgSslMode::Allow | PgSslMode::Prefer | PgSslMode::Require
+        )
+    {
+        let advice = "--store has an sslrootcert that would go unused: add sslmode=verify-full";
+        return Err(StoreError::Unusable(advice.into()));
+    }
     if let Some(password) = password {
         options = options.password(password);
     }
@@ -92,12 +124,14 @@ impl Link {
     async fn acquire(pool: &PgPool, refusal: fn(String) -> StoreError) -> Result<Self> {
         let connection = pool.acquire().await.map_err(|error| {
             let place = describe(&pool.connect_options());
+            let cause =
+                error.as_database_error().map_or(error.to_string(), |error| error.message().into());
             match &error {
                 sqlx::Error::PoolTimedOut => {
                     StoreError::Unavailable(format!("{place} does not answer"))
                 }
-                _ if is_refusal(&error) => refusal(format!("{place}: {error}")),
-                _ => StoreError::Unavailable(format!("{place}: {error}")),
+                _ if is_refusal(&error) => refusal(format!("{place}: {cause}")),
+                _ => StoreError::Unavailable(format!("{place}: {cause}")),
             }
         })?;
         let connection = Some(connection);

@@ -1,5 +1,4 @@
-//! The life of an open sled store: checks at open, one writer at a time, and mending after a
-//! failed write.
+//! The life of an open sled store: checks at open, one writer at a time, and reopening.
 
 use std::{
     sync::{
@@ -10,18 +9,21 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use sled::IVec;
 
 use super::{
     directory::{Directory, Watermark, holds_ca},
     keys, migrations,
+    packs::Rewrite,
     reader::Reader,
-    tree::{Batch, Tree, guarded},
+    tree::{Tree, guarded},
     writer::Writer,
 };
 use crate::store::{Result, StoreError, format};
 
 const MEND_INTERVAL: Duration = Duration::from_secs(1);
+/// sled indexes its log only when it opens. Reopening it after this many bytes, some 100,000
+/// certificates, costs about a second and bounds what any start must replay.
+const MAX_UNINDEXED: usize = if cfg!(test) { 8 << 20 } else { 128 << 20 };
 
 pub struct Engine {
     /// `None` once closed. Taken before `tree`.
@@ -46,14 +48,25 @@ struct Ledger {
     watermark: Watermark,
     control: format::Control,
     tally: Tally,
+    /// Bytes written since sled was opened.
+    unindexed: usize,
     failure: Option<Failure>,
 }
 
 /// After a failed write sled refuses all others until it is reopened.
 struct Failure {
     cause: StoreError,
-    undo: Vec<(IVec, Option<IVec>)>,
+    undo: sled::Batch,
     mend_at: Instant,
+}
+
+impl Ledger {
+    fn fail(&mut self, cause: StoreError, undo: sled::Batch) -> StoreError {
+        tracing::error!(%cause, "a write failed; the store reopens once it can be written");
+        let mend_at = Instant::now() + MEND_INTERVAL;
+        self.failure = Some(Failure { cause: cause.clone(), undo, mend_at });
+        cause
+    }
 }
 
 impl Engine {
@@ -96,6 +109,7 @@ impl Engine {
                 watermark,
                 control,
                 tally,
+                unindexed: 0,
                 failure: None,
             })),
             tree: RwLock::new(Ok(tree)),
@@ -124,13 +138,18 @@ impl Engine {
         let mut ledger = self.ledger();
         let ledger = ledger.as_mut().ok_or_else(StoreError::closed)?;
         self.mend(ledger)?;
+        if ledger.unindexed > MAX_UNINDEXED {
+            let undo = sled::Batch::default();
+            self.reopen(ledger, &undo).map_err(|cause| ledger.fail(cause, undo))?;
+        }
         let (outcome, draft) = self.read(|reader| {
             let mut writer = Writer::new(reader, &ledger.control, ledger.tally);
             Ok((fill(&mut writer)?, writer.finish()?))
         })?;
         let Some(draft) = draft else { return Ok(outcome) };
 
-        let Batch { writes, undo, .. } = draft.batch;
+        let Rewrite { writes, undo, bytes } =
+            self.read(|reader| Rewrite::new(&reader.tree.raw, &draft.batch.changes))?;
         let persisted = self.read(|reader| reader.tree.commit(writes)).and_then(|()| {
             let Some(control) = draft.control.as_ref().filter(|_| draft.outdates_copy) else {
                 return Ok(());
@@ -141,15 +160,13 @@ impl Engine {
             ledger.directory.write_sealed_copy(control)
         });
         if let Err(cause) = persisted {
-            tracing::error!(%cause, "a write failed; the store reopens once it can be written");
-            let mend_at = Instant::now() + MEND_INTERVAL;
-            ledger.failure = Some(Failure { cause: cause.clone(), undo, mend_at });
-            return Err(cause);
+            return Err(ledger.fail(cause, undo));
         }
         if let Some(control) = draft.control {
             ledger.control = control;
         }
         ledger.tally = draft.tally;
+        ledger.unindexed += bytes;
         if !ledger.control.head.is_empty() {
             ledger.watermark.set(draft.tally.commit);
         }
@@ -167,35 +184,35 @@ impl Engine {
 
     /// Reopens sled after a failure, and takes back whatever of the failed commit reached the disk.
     fn mend(&self, ledger: &mut Ledger) -> Result<()> {
-        let Ledger { failure: Some(failure), directory, control, tally, .. } = ledger else {
-            return Ok(());
-        };
+        let Some(failure) = &mut ledger.failure else { return Ok(()) };
         if Instant::now() < failure.mend_at {
             return Err(failure.cause.clone());
         }
         failure.mend_at = Instant::now() + MEND_INTERVAL;
+        let undo = failure.undo.clone();
+        self.reopen(ledger, &undo)?;
+        ledger.failure = None;
+        tracing::info!("the store can be written again");
+        Ok(())
+    }
+
+    fn reopen(&self, ledger: &mut Ledger, undo: &sled::Batch) -> Result<()> {
         // Opening needs room as well, and until there is some the old handle serves its cache.
-        directory.check_room()?;
-        directory.write_sealed_copy(control)?;
-        self.replace_tree(|| Tree::open(&directory.store()))?;
-        self.read(|Reader { tree, .. }| {
-            if tree.required::<Tally>(keys::TALLY)?.commit < tally.commit {
+        ledger.directory.check_room()?;
+        ledger.directory.write_sealed_copy(&ledger.control)?;
+        // No scan may run beside the undoing, which merges packs.
+        self.replace_tree(|| {
+            let tree = Tree::open(&ledger.directory.store())?;
+            if tree.required::<Tally>(keys::TALLY)?.commit < ledger.tally.commit {
                 return Err(StoreError::damaged(
                     "sled came back without writes that it had synced",
                 ));
             }
-            let mut batch = sled::Batch::default();
-            for (key, value) in failure.undo.iter().rev() {
-                match value {
-                    Some(value) => batch.insert(key, value),
-                    None => batch.remove(key),
-                }
-            }
-            tree.commit(batch)
+            tree.commit(undo.clone())?;
+            Ok(tree)
         })?;
-        ledger.failure = None;
-        tracing::info!("the store can be written again");
-        Ok(())
+        ledger.unindexed = 0;
+        self.read(|_| Ok(()))
     }
 
     fn replace_tree(&self, next: impl FnOnce() -> Result<Tree>) -> Result<()> {

@@ -6,12 +6,13 @@
 //! | `B` key id | nothing: the key is blocked |
 //! | `C` serial | record |
 //! | `E` authority, expiry, serial | bundle generation |
-//! | `N` name, serial | nothing |
-//! | `Q` requester, serial | nothing |
+//! | `N` hash of a name, serial | nothing |
+//! | `Q` hash of a requester, serial | nothing |
 //! | `R` serial | its revocations, each with its commit |
 //! | `S` authority, expiry, serial | nothing: it is revoked |
 //! | `X` another key, number | a further chunk of that key's value |
 
+use super::tree::CHUNK as CHUNK_BYTES;
 use crate::{
     pki::{self, AuthorityId, KeyId, Serial},
     store::{
@@ -20,6 +21,7 @@ use crate::{
     },
 };
 
+/// The one key that is in no pack, so that any version can read it.
 pub const FORMAT: &[u8] = b"format";
 pub const TALLY: &[u8] = b"tally";
 pub const HEAD: &[u8] = b"head";
@@ -37,6 +39,17 @@ pub const REVOKED_EXPIRY: u8 = b'S';
 const CHUNK: u8 = b'X';
 
 pub const NO_SERIAL: Serial = Serial([0; _]);
+
+/// How large a pack with this key may grow. Each write copies its pack, so small or scattered
+/// entries get less.
+pub fn pack_bytes(key: &[u8]) -> usize {
+    match key.first() {
+        Some(&RECORD) => CHUNK_BYTES,
+        Some(&(EVENT | EXPIRY)) => 1024,
+        Some(&(BLOCKED | NAME | REQUESTER | REVOCATION | REVOKED_EXPIRY)) => 512,
+        _ => 1,
+    }
+}
 
 pub fn event(key: EventKey) -> Vec<u8> {
     [&[EVENT], &key.0[..]].concat()
@@ -97,10 +110,7 @@ pub fn part<const N: usize>(key: &[u8], skip: usize) -> Result<[u8; N]> {
     backend::array(key.get(skip..skip + N).unwrap_or_default())
 }
 
-/// Long labels are hashed, or a page of 256 keys could outgrow the log as large values do.
+/// A collision does no harm: listings check each record that they find.
 fn labelled(kind: u8, label: &str, serial: Serial) -> Vec<u8> {
-    match u8::try_from(label.len()) {
-        Ok(length @ ..=96) => [&[kind, length], label.as_bytes(), &serial.0].concat(),
-        _ => [&[kind, u8::MAX], &pki::sha256(label.as_bytes())[..], &serial.0].concat(),
-    }
+    [&[kind], &pki::sha256(label.as_bytes())[..8], &serial.0].concat()
 }

@@ -5,6 +5,7 @@ mod engine;
 mod keys;
 mod maintenance;
 mod migrations;
+mod packs;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -126,7 +127,7 @@ impl Backend for Sled {
         let start = (self.clone(), running, Some(Vec::new()));
         let entries = stream::try_unfold(start, move |(sled, running, cursor)| async move {
             let Some(after) = cursor else { return Ok(None) };
-            let read = move |reader: Reader| reader.as_of(tally.commit).export(&after);
+            let read = move |reader: Reader| reader.as_of(tally.commit).export(after);
             let (entries, cursor) = sled.read(read).await?;
             Ok(Some((entries, (sled, running, cursor))))
         });

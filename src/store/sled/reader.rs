@@ -35,8 +35,8 @@ impl Reader<'_> {
 
     pub fn records(&self, index: &Index, before: Serial, limit: usize) -> Result<Vec<Record>> {
         let listed =
-            self.tree.between(&keys::indexed(index, NO_SERIAL), &keys::indexed(index, before));
-        collect(listed.rev(), limit, |entry| match index {
+            self.tree.falling(keys::indexed(index, NO_SERIAL), keys::indexed(index, before));
+        collect(listed, limit, |entry| match index {
             Index::All => self.record_at(entry),
             _ => self.record(Serial(keys::tail(&entry.key)?)),
         })
@@ -50,7 +50,7 @@ impl Reader<'_> {
         limit: usize,
     ) -> Result<Vec<Expiry>> {
         let key = |position| keys::expiry(keys::EXPIRY, authority, position);
-        collect(self.tree.between(&key(after), &key((before, NO_SERIAL))), limit, |entry| {
+        collect(self.tree.rising(key(after), key((before, NO_SERIAL))), limit, |entry| {
             let not_after = backend::from_seconds(i64::from_be_bytes(keys::part(&entry.key, 9)?))?;
             let serial = Serial(keys::tail(&entry.key)?);
             Ok(self.value(entry)?.map(|generation| Expiry { not_after, serial, generation }))
@@ -59,22 +59,22 @@ impl Reader<'_> {
 
     pub fn revoked(&self, authority: AuthorityId, from: u64) -> Result<Vec<(Serial, Revocation)>> {
         let key = |second| keys::expiry(keys::REVOKED_EXPIRY, authority, (second, NO_SERIAL));
-        collect(self.tree.between(&key(from), &key(u64::MAX)), usize::MAX, |entry| {
+        collect(self.tree.rising(key(from), key(u64::MAX)), usize::MAX, |entry| {
             let serial = Serial(keys::tail(&entry.key)?);
             Ok(self.revocation(serial)?.map(|revocation| (serial, revocation.into())))
         })
     }
 
     pub fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>> {
-        let entries = self.tree.between(&keys::event(from), &keys::event(before));
-        collect(entries.rev(), limit, |entry| self.event_at(entry))
+        let entries = self.tree.falling(keys::event(from), keys::event(before));
+        collect(entries, limit, |entry| self.event_at(entry))
     }
 
     /// The next events, blocked keys and records, and where to go on unless that was all.
-    pub fn export(&self, after: &[u8]) -> Result<(Entries, Option<Vec<u8>>)> {
+    pub fn export(&self, after: Vec<u8>) -> Result<(Entries, Option<Vec<u8>>)> {
         let mut entries = Entries::default();
         let mut last = None;
-        for entry in self.tree.between(after, &[keys::RECORD + 1]).take(BATCH) {
+        for entry in self.tree.rising(after, vec![keys::RECORD + 1]).take(BATCH) {
             let entry = entry?;
             match entry.key.first() {
                 Some(&keys::EVENT) => entries.events.extend(self.event_at(&entry)?),
@@ -86,7 +86,7 @@ impl Reader<'_> {
             }
             last = Some(entry.key);
         }
-        Ok((entries, last.map(|key| key.to_vec())))
+        Ok((entries, last))
     }
 
     pub fn history(&self, serial: Serial) -> Result<History> {

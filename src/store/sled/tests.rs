@@ -134,11 +134,31 @@ async fn the_largest_entries_stay_in_the_log_and_pruning_leaves_none_of_them() {
 
     let (before, after) = compact(&ca.place.location).await.unwrap();
     assert!(after < before / 2, "from {before} to {after}");
-    let entries = Tree::open(&ca.place.file("store")).unwrap().raw.len();
-    assert_eq!(entries, 5 + 5, "those of an empty store, and of one leaf with its event");
+    let entries = Tree::open(&ca.place.file("store")).unwrap().rising(vec![], vec![0xff]).count();
+    assert_eq!(entries, 4 + 5, "those of an empty store, and of one leaf with its event");
     ca.reopen().await;
     assert_eq!(contents(&ca.store).await, expected);
     assert!(ca.store.certificate(kept.serial).await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_long_run_indexes_its_log_as_it_goes_and_readers_notice_nothing() {
+    let mut ca = Fixture::new(Place::sled()).await;
+    let indexes = |place: &Place| {
+        let names =
+            fs::read_dir(place.file("store")).unwrap().map(|file| file.unwrap().file_name());
+        names.filter(|name| name.to_string_lossy().starts_with("snap.")).collect::<Vec<_>>()
+    };
+    let (first, at_start) = (ca.issue(&["a.test"], "a", 0, 1).await, indexes(&ca.place));
+    let long = "x".repeat(200_000);
+    for second in 0..30 {
+        let writing = ca.issue(&["a.test"], &long, second, 1);
+        let (_, read) = tokio::join!(writing, ca.store.certificate(first.serial));
+        assert!(read.unwrap().is_some());
+    }
+    assert_ne!(indexes(&ca.place), at_start);
+    ca.reopen().await;
+    assert_eq!(list(&ca.store, CertificateQuery::default()).await.len(), 31);
 }
 
 /// Format 1 is spelled out here, and must open whatever steps come to follow it.
@@ -151,22 +171,21 @@ async fn a_store_of_each_format_opens_and_a_newer_one_does_not() {
     let sealed = format::Authorities::from(&ca.authorities).seal(&ca.seal).unwrap();
     let (serial, not_after) = (&record.serial.0[..], at(100).as_second().to_be_bytes());
     let value = |encoded: &[u8]| [&[9, 0], encoded].concat();
-    let format_1 = [
-        (b"format".to_vec(), vec![0, 0, 0, 1]),
-        (b"tally".to_vec(), value(&[1, 9, 1])),
-        (b"head".to_vec(), value(&[1, 4, 3, 2, 0])),
-        (b"authorities".to_vec(), value(&format::encode(&sealed).unwrap())),
-        (b"tokens".to_vec(), value(&[1, 0])),
+    let entries = [
         ([b"C", serial].concat(), value(&format::encode(&format::Record::from(&record)).unwrap())),
         ([b"E", &record.authority.0[..], &not_after, serial].concat(), value(&[1, 7])),
-        ([b"N\x06a.test", serial].concat(), value(&[1])),
-        ([b"Q\x02me", serial].concat(), value(&[1])),
+        ([b"N", &hex::decode("52dcf5eeb77a59de").unwrap()[..], serial].concat(), value(&[1])),
+        ([b"Q", &hex::decode("2744ccd10c7533bd").unwrap()[..], serial].concat(), value(&[1])),
+        (b"authorities".to_vec(), value(&format::encode(&sealed).unwrap())),
+        (b"head".to_vec(), value(&[1, 4, 3, 2, 0])),
+        (b"tally".to_vec(), value(&[1, 9, 1])),
+        (b"tokens".to_vec(), value(&[1, 0])),
     ];
     ca.place = Place::sled();
     let tree = Tree::open(&ca.place.file("store")).unwrap();
-    for (key, value) in format_1 {
-        tree.raw.insert(key, value).unwrap();
-    }
+    tree.raw.insert("format", &[0, 0, 0, 1]).unwrap();
+    tree.raw.insert("pF", postcard::to_stdvec(&entries[..2]).unwrap()).unwrap();
+    tree.raw.insert(b"p\xff", postcard::to_stdvec(&entries[2..]).unwrap()).unwrap();
     drop(tree);
 
     ca.reopen().await;

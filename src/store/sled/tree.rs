@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::ErrorKind,
-    ops::Bound,
     panic::{self, AssertUnwindSafe},
     path::Path,
     sync::Once,
@@ -12,9 +11,11 @@ use std::{
 };
 
 use serde::{Serialize, de::DeserializeOwned};
-use sled::IVec;
 
-use super::keys;
+use super::{
+    keys,
+    packs::{self, Changes, Pair},
+};
 use crate::store::{Result, StoreError, file, format};
 
 /// sled moves a page that outgrows a quarter of a log segment to a file that it never syncs.
@@ -31,10 +32,10 @@ pub struct Tree {
 }
 
 pub struct Entry {
-    pub key: IVec,
+    pub key: Vec<u8>,
     pub commit: u64,
     further_chunks: u32,
-    value: IVec,
+    value: Vec<u8>,
     header_length: usize,
 }
 
@@ -68,32 +69,27 @@ impl Tree {
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Entry>> {
-        self.raw.get(key)?.map(|value| Entry::new(key.into(), value)).transpose()
+        packs::get(&self.raw, key)?.map(|value| Entry::new((key.into(), value))).transpose()
     }
 
-    pub fn contains(&self, key: &[u8]) -> Result<bool> {
-        Ok(self.raw.contains_key(key)?)
+    fn contains(&self, key: &[u8]) -> Result<bool> {
+        Ok(packs::get(&self.raw, key)?.is_some())
     }
 
     /// The entries between two keys, both excluded.
-    pub fn between(
-        &self,
-        after: &[u8],
-        before: &[u8],
-    ) -> impl DoubleEndedIterator<Item = Result<Entry>> + use<> {
-        let bounds = (Bound::Excluded(after), Bound::Excluded(before));
-        let range = (after < before).then(|| self.raw.range::<&[u8], _>(bounds));
-        range.into_iter().flatten().map(|pair| {
-            let (key, value) = pair?;
-            Entry::new(key, value)
-        })
+    pub fn rising(&self, after: Vec<u8>, before: Vec<u8>) -> impl Iterator<Item = Result<Entry>> {
+        packs::rising(&self.raw, after, before).map(|pair| Entry::new(pair?))
+    }
+
+    pub fn falling(&self, after: Vec<u8>, before: Vec<u8>) -> impl Iterator<Item = Result<Entry>> {
+        packs::falling(&self.raw, after, before).map(|pair| Entry::new(pair?))
     }
 
     /// The entry's whole value, or `None` if it was pruned since the entry was read.
     pub fn value<T: DeserializeOwned>(&self, entry: &Entry) -> Result<Option<T>> {
         let mut bytes = entry.value[entry.header_length..].to_vec();
         for key in entry.chunk_keys() {
-            match self.raw.get(key)? {
+            match packs::get(&self.raw, &key)? {
                 Some(chunk) => bytes.extend_from_slice(&chunk),
                 None if !self.contains(&entry.key)? => return Ok(None),
                 None => return Err(StoreError::damaged("a part of an entry is missing")),
@@ -114,7 +110,7 @@ impl Tree {
 }
 
 impl Entry {
-    fn new(key: IVec, value: IVec) -> Result<Self> {
+    fn new((key, value): Pair) -> Result<Self> {
         let ((commit, further_chunks), rest) =
             postcard::take_from_bytes(&value).map_err(StoreError::damaged)?;
         let header_length = value.len() - rest.len();
@@ -126,18 +122,15 @@ impl Entry {
     }
 }
 
-/// The writes of one commit, and how to take them back.
-#[derive(Default)]
+/// The writes of one commit.
 pub struct Batch {
     pub commit: u64,
-    pub writes: sled::Batch,
-    /// Each touched key with the value it had.
-    pub undo: Vec<(IVec, Option<IVec>)>,
+    pub changes: Changes,
 }
 
 impl Batch {
     /// Adds a key that is not in the tree.
-    pub fn insert(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
+    pub fn insert(&mut self, key: Vec<u8>, value: &impl Serialize) -> Result<()> {
         let bytes = format::encode(value)?;
         let mut chunks = bytes.chunks(CHUNK);
         let first = chunks.next().unwrap_or_default();
@@ -145,33 +138,23 @@ impl Batch {
         let mut value = postcard::to_extend(&header, Vec::with_capacity(first.len() + 16))
             .map_err(StoreError::unavailable)?;
         value.extend_from_slice(first);
-        self.insert_raw(key, &value);
         for (number, chunk) in (1..).zip(chunks) {
-            self.insert_raw(&keys::chunk(key, number), chunk);
+            self.changes.insert(keys::chunk(&key, number), Some(chunk.into()));
         }
+        self.changes.insert(key, Some(value));
         Ok(())
     }
 
     pub fn replace(&mut self, tree: &Tree, key: &[u8], value: &impl Serialize) -> Result<()> {
         self.remove(tree, key)?;
-        self.insert(key, value)
+        self.insert(key.into(), value)
     }
 
     pub fn remove(&mut self, tree: &Tree, key: &[u8]) -> Result<()> {
         let Some(entry) = tree.get(key)? else { return Ok(()) };
-        for key in entry.chunk_keys() {
-            self.undo.push((key.as_slice().into(), tree.raw.get(&key)?));
-            self.writes.remove(key);
-        }
-        self.writes.remove(key);
-        self.undo.push((entry.key, Some(entry.value)));
+        self.changes.extend(entry.chunk_keys().map(|key| (key, None)));
+        self.changes.insert(entry.key, None);
         Ok(())
-    }
-
-    fn insert_raw(&mut self, key: &[u8], value: &[u8]) {
-        let key = IVec::from(key);
-        self.writes.insert(key.clone(), value);
-        self.undo.push((key, None));
     }
 }
 

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use super::{
     engine::Tally,
     keys::{self, NO_SERIAL},
+    packs::{self, Changes},
     reader::Reader,
     tree::{Batch, Tree},
 };
 use crate::{
-    pki::{AuthorityId, Serial},
+    pki::{AuthorityId, KeyId, Serial},
     store::{
         Record, Result, Revocation, StoreError,
         backend::{self, BATCH, Entries, EventKey},
@@ -38,7 +39,7 @@ pub struct Draft {
 impl<'a> Writer<'a> {
     pub fn new(reader: Reader<'a>, before: &'a format::Control, mut tally: Tally) -> Self {
         tally.commit += 1;
-        let batch = Batch { commit: tally.commit, ..Batch::default() };
+        let batch = Batch { commit: tally.commit, changes: Changes::new() };
         Self { reader, before, draft: Draft { batch, tally, control: None, outdates_copy: false } }
     }
 
@@ -47,8 +48,8 @@ impl<'a> Writer<'a> {
         let facts = Facts {
             head: self.before.head,
             tokens: if group.changes_control() { self.before.tokens.clone() } else { Vec::new() },
-            recorded: present(tree, group.serials(), keys::record)?,
-            blocked: present(tree, group.keys(), keys::blocked)?,
+            recorded: present(tree, group.serials().map(keys::record), Serial)?,
+            blocked: present(tree, group.keys().map(keys::blocked), KeyId)?,
         };
         let (writes, outcomes) = group.decide(facts);
         self.apply(writes)?;
@@ -93,7 +94,7 @@ impl<'a> Writer<'a> {
             deleted += 1;
         }
         for event in
-            tree.between(&[keys::EVENT], &keys::event(EventKey::new(before, 0))).take(BATCH)
+            tree.rising(vec![keys::EVENT], keys::event(EventKey::new(before, 0))).take(BATCH)
         {
             self.draft.batch.remove(tree, &event?.key)?;
             deleted += 1;
@@ -104,7 +105,7 @@ impl<'a> Writer<'a> {
 
     /// `None` if there is nothing to write.
     pub fn finish(mut self) -> Result<Option<Draft>> {
-        if self.draft.batch.undo.is_empty() {
+        if self.draft.batch.changes.is_empty() {
             return Ok(None);
         }
         self.draft.batch.replace(self.reader.tree, keys::TALLY, &self.draft.tally)?;
@@ -115,18 +116,18 @@ impl<'a> Writer<'a> {
         self.draft.tally.entries += (entries.records.len() + entries.events.len()) as u64;
         for record in &entries.records {
             let batch = &mut self.draft.batch;
-            batch.insert(&keys::record(record.serial), &format::Record::from(record))?;
-            batch.insert(&keys::expiry_of(keys::EXPIRY, record), &record.generation)?;
-            keys::listings(record).try_for_each(|key| batch.insert(&key, &()))?;
+            batch.insert(keys::record(record.serial), &format::Record::from(record))?;
+            batch.insert(keys::expiry_of(keys::EXPIRY, record), &record.generation)?;
+            keys::listings(record).try_for_each(|key| batch.insert(key, &()))?;
             if let Some(revocation) = &record.revocation {
                 self.revoke(record, revocation)?;
             }
         }
         for key in entries.blocked_keys {
-            self.draft.batch.insert(&keys::blocked(key), &())?;
+            self.draft.batch.insert(keys::blocked(key), &())?;
         }
         for (key, event) in entries.events {
-            self.draft.batch.insert(&keys::event(key), &format::Event::from(event))?;
+            self.draft.batch.insert(keys::event(key), &format::Event::from(event))?;
         }
         Ok(())
     }
@@ -143,7 +144,7 @@ impl<'a> Writer<'a> {
     fn expired(&self, before: u64) -> Result<Vec<Serial>> {
         let mut serials = Vec::new();
         let mut cursor = vec![keys::EXPIRY];
-        while let Some(entry) = self.reader.tree.between(&cursor, &[keys::EXPIRY + 1]).next() {
+        while let Some(entry) = self.reader.tree.rising(cursor, vec![keys::EXPIRY + 1]).next() {
             let authority = AuthorityId(keys::part(&entry?.key, 1)?);
             let room = BATCH - serials.len();
             let expired = self.reader.expiring(authority, (0, NO_SERIAL), before, room)?;
@@ -154,11 +155,11 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn present<T: Copy + Eq + std::hash::Hash>(
+/// The ids in those of `wanted` that the tree has.
+fn present<const N: usize, T: Eq + std::hash::Hash>(
     tree: &Tree,
-    items: impl Iterator<Item = T>,
-    key: impl Fn(T) -> Vec<u8>,
+    wanted: impl Iterator<Item = Vec<u8>>,
+    id: fn([u8; N]) -> T,
 ) -> Result<HashSet<T>> {
-    let found = items.map(|item| Ok(tree.contains(&key(item))?.then_some(item)));
-    found.filter_map(Result::transpose).collect()
+    packs::present(&tree.raw, wanted.collect())?.iter().map(|key| keys::tail(key).map(id)).collect()
 }

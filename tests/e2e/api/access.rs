@@ -201,3 +201,15 @@ fn a_call_that_is_held_open_does_not_outlast_its_token() {
     drop(request);
     refused(finish(reply).unwrap(), Code::Unauthenticated);
 }
+
+#[test]
+fn a_malformed_request_is_audited_under_its_names() {
+    let service = Service::start(&[]);
+    let client = Client::admin(&service);
+    let junk = IssueCertificateRequest { csr_pem: "junk".into(), ..named(&["web.shop.svc"]) };
+    for request in [junk, named(&["a b", "web.shop.svc"])] {
+        refused(client.issue_certificate(request), Code::InvalidArgument);
+    }
+    let query = ListAuditEventsRequest { name: "web.shop.svc".into(), ..Default::default() };
+    assert_eq!(client.list_audit_events(query).unwrap().events.len(), 2);
+}

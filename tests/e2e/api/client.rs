@@ -131,6 +131,7 @@ impl Client {
         AuthorityServiceClient {
             list_authorities(ListAuthoritiesRequest) -> ListAuthoritiesResponse;
             rotate_authority(RotateAuthorityRequest) -> RotateAuthorityResponse;
+            import_authority(ImportAuthorityRequest) -> ImportAuthorityResponse;
             abort_rotation(AbortRotationRequest) -> AbortRotationResponse;
             retire_authority(RetireAuthorityRequest) -> RetireAuthorityResponse;
         }

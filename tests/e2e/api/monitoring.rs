@@ -102,7 +102,6 @@ fn a_ca_that_cannot_issue_stays_ready_and_says_so_in_its_health() {
         service.restart();
     }
 
-    service.set_args(&["--resume-writes"]);
-    service.restart();
+    service.cli(&["resume-writes"]).ok();
     Client::admin(&service).issued(named(&["web.shop.svc"]));
 }

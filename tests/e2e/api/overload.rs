@@ -1,7 +1,7 @@
-//! Floods of every kind, on loopback and of fixed size. `OVERLOAD_ROUNDS=50` repeats them.
+//! Floods of every kind, on loopback and of fixed size.
 
 use std::{
-    env, fs,
+    fs,
     io::{ErrorKind, Read, Write},
     net::{SocketAddr, TcpStream},
     time::Duration,
@@ -28,7 +28,7 @@ use super::{
     monitoring::metrics,
     openssl,
 };
-use crate::harness::{Service, eventually};
+use crate::harness::{Service, eventually, rounds};
 
 /// One caller's shares, as the manual states them.
 const CALLS: usize = 1024;
@@ -38,13 +38,12 @@ const LARGE_REQUESTS: usize = 16;
 #[test]
 fn floods_are_refused_while_others_are_served_and_memory_stays_flat() {
     raise_file_limit();
-    let rounds = env::var("OVERLOAD_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     let service = Service::start(&[]);
     let token = Client::admin(&service).create_token(requester("flood", &["*.shop.svc"]));
     let token = token.unwrap().secret;
 
     let mut after_first_round = None;
-    for _ in 0..rounds {
+    for _ in 0..rounds(1) {
         let flooder = Client::new(&service, Some(&token));
         ten_times_the_usual_callers(&flooder);
         calls_that_never_finish(&service, &flooder);

@@ -6,10 +6,10 @@ use service_ca::proto::{AuthorityState::*, *};
 use tonic::Code;
 
 use super::{
-    client::{Client, named, next, refused, strings},
+    client::{Client, named, next, refused, requester, strings},
     openssl,
 };
-use crate::harness::{Service, eventually};
+use crate::harness::{Run, Service, eventually, tool};
 
 fn states(client: &Client) -> Vec<AuthorityState> {
     client.authorities().iter().map(Authority::state).collect()
@@ -128,21 +128,23 @@ fn an_aborted_root_leaves_the_bundle_and_its_request_id_makes_no_other() {
 
 #[test]
 fn a_leaked_root_goes_with_every_root_that_leads_to_it() {
-    let service = Service::start(&[]);
+    let service = Service::start(&["--propagation-delay", "0s"]);
     let client = Client::admin(&service);
-    let leaked = client.rotate("second", true).authority_id;
     let unreachable = web(&client);
     let watch =
         WatchCertificateRequest { dns_names: strings(&["a.shop.svc"]), ..Default::default() };
     let mut leaves = client.watch_certificate(watch).unwrap();
-    next(&mut leaves).unwrap();
+    let first = next(&mut leaves).unwrap().certificate.unwrap();
+    let leaked = client.rotate("second", true).authority_id;
+    while next(&mut leaves).unwrap().certificate.unwrap().serial == first.serial {}
 
     let request =
         RotateAuthorityRequest { compromised_authority_ids: vec![leaked], ..Default::default() };
     let rotation = client.rotate_authority(request).unwrap().rotation.unwrap();
     assert_eq!(states(&client), [Compromised, Compromised, Active]);
     assert!(!rotation.cross_signed && rotation.dropped_authority_ids.len() == 2);
-    assert!(rotation.unreachable_certificates.iter().any(|it| it.serial == unreachable.serial));
+    let listed: Vec<_> = rotation.unreachable_certificates.iter().map(|it| &it.serial).collect();
+    assert_eq!(listed, [&unreachable.serial], "none of the stream's, however old");
 
     let bundle = client.bundle().bundle_pem;
     openssl::verify(&unreachable, &bundle).failure();
@@ -180,4 +182,48 @@ fn it_starts_again_after_everything_has_expired() {
         pem::parse_many(service.bundle()).unwrap().len() == 1
     });
     assert!(!expired.contains(&service.bundle()));
+}
+
+#[test]
+fn a_ca_that_could_not_renew_what_is_kept_fresh_takes_force() {
+    let service = Service::start(&[]);
+    let client = Client::admin(&service);
+    let constraints = "nameConstraints=critical,permitted;DNS:shop.svc,permitted;DNS:localhost";
+    let line = "req -x509 -newkey ed25519 -nodes -keyout - -days 900 -subj /CN=shop -addext";
+    let both = tool("openssl").args(line.split(' ')).arg(constraints).run().ok();
+    let import = |dry_run, force| {
+        let certificate_pem = both.clone();
+        let request =
+            ImportAuthorityRequest { certificate_pem, dry_run, force, ..Default::default() };
+        client.import_authority(request).map(|reply| reply.warnings.join("\n"))
+    };
+    web(&client);
+    assert!(!import(true, false).unwrap().contains("cannot renew"));
+
+    let watch =
+        WatchCertificateRequest { dns_names: strings(&["a.bank.svc"]), ..Default::default() };
+    let mut leaves = client.watch_certificate(watch).unwrap();
+    let held = next(&mut leaves).unwrap().certificate.unwrap().serial;
+    let stranded = format!("(1 in all): {held} (a.bank.svc)");
+    assert!(import(true, false).unwrap().contains(&stranded));
+    assert!(refused(import(false, false), Code::FailedPrecondition).contains(&stranded));
+    assert_eq!(states(&client), [Active]);
+    assert!(import(false, true).unwrap().contains(&stranded));
+}
+
+#[test]
+fn only_its_own_requester_takes_a_holder_off_an_old_root() {
+    let service = Service::start(&[]);
+    let client = Client::admin(&service);
+    let shop = Client::with_new_token(&service, requester("shop", &["web.shop.svc"]));
+    let held = web(&shop).serial;
+    client.rotate("second", true);
+    let on_old_root = || {
+        let listed = client.get_status(Default::default()).unwrap().old_root_certificates;
+        listed.into_iter().map(|it| it.serial).collect::<Vec<_>>()
+    };
+    web(&client);
+    assert_eq!(on_old_root(), [held]);
+    web(&shop);
+    assert!(on_old_root().is_empty());
 }

@@ -117,4 +117,8 @@ fn doctor_follows_a_webhook_to_its_service_its_secret_and_its_server() {
     cli(&service, "issue db.shop.svc --out db").ok();
     webhook.serve(&read(&service, "db/tls.crt"), &read(&service, "db/tls.key"));
     finds(&service, &line, "not for web.shop.svc", "rollout restart");
+
+    let port = json!([{"op": "add", "path": "/webhooks/0/clientConfig/service/port", "value": 9}]);
+    plane.patch("ValidatingWebhookConfiguration", "policy", port);
+    finds(&service, &line, "has no port 9", "such as 9443");
 }

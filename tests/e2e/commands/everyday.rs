@@ -33,9 +33,16 @@ fn a_certificate_is_issued_found_and_revoked() {
     says(cli(&service, "show tls/ca.crt").failure(), "a CA's certificate");
 
     openssl(&service, "req -new -key tls/tls.key -subj /CN=db.shop.svc -out db.csr").ok();
+    says(cli(&service, "issue --csr tls/tls.key --out -").failure(), "holds a private key");
+    let other = "req -new -newkey ed25519 -nodes -keyout other.key -subj /CN=a.svc -out other.csr";
+    openssl(&service, &format!("{other} -addext subjectAltName=email:a@shop.test")).ok();
+    says(cli(&service, "issue --csr other.csr --out tls").failure(), "not the key of this request");
+    assert_eq!(read(&service, "tls/tls.crt"), chain);
+    says(cli(&service, "issue --csr other.csr --out other").stderr, "were left out");
+    cli(&service, "issue --csr db.csr --lifetime 100y --out refused").failure();
+    assert!(!service.dir().join("refused").exists());
     let printed = cli(&service, "issue --csr db.csr --out -").ok();
     assert!(printed.contains("BEGIN CERTIFICATE") && !printed.contains("PRIVATE KEY"));
-    says(cli(&service, "issue --csr tls/tls.key --out -").failure(), "holds a private key");
 
     says(service.cli(&["revoke", &chain, "--reason", "superseded"]).ok(), "(superseded)");
     let serials = |filter: &str| {
@@ -50,6 +57,7 @@ fn a_certificate_is_issued_found_and_revoked() {
         assert!(serials(filter).is_empty(), "{filter}");
     }
 
+    says(cli(&service, "audit --action isue").stderr, "a similar value exists: 'issue'");
     let newest = cli(&service, "list --limit 1");
     says(&newest.stdout, "db.shop.svc");
     says(&newest.stderr, "--limit 0");
@@ -121,15 +129,16 @@ fn a_backup_replaces_its_file_only_when_whole_and_restores() {
     let service = Service::start(&[]);
     let serial = json(&service, "issue web.shop.svc --out tls")["certificate"]["serial"].clone();
     write(&service, "pass", "a long passphrase\r\n");
-    write(&service, "ca.backup", "the last backup");
+    write(&service, "ca.backup", "age-encryption.org/v1\nthe last backup");
     write(&service, "shop.token", cli(&service, "token create shop --allow a.svc").ok());
     cli(&service, "backup --out ca.backup --passphrase-file pass --token-file shop.token")
         .failure();
-    assert_eq!(read(&service, "ca.backup"), "the last backup");
+    assert_eq!(read(&service, "ca.backup"), "age-encryption.org/v1\nthe last backup");
     for out in ["missing/ca.backup", "tls"] {
         let line = format!("backup --final --out {out} --passphrase-file pass");
         says(cli(&service, &line).failure(), "cannot write");
     }
+    says(cli(&service, "backup --out pass --passphrase-file pass").failure(), "is not a backup");
     cli(&service, "issue still.shop.svc --out -").ok();
 
     says(cli(&service, "backup --out ca.backup --passphrase-file pass").ok(), "records");
@@ -138,7 +147,7 @@ fn a_backup_replaces_its_file_only_when_whole_and_restores() {
     let mut last =
         service.command(&["backup", "--final", "--out", "-", "--passphrase-env", "PASS"]);
     let last = last.env("PASS", "a long passphrase").run();
-    says(&last.stderr, "--resume-writes");
+    says(&last.stderr, "resume-writes");
     cli(&service, "issue late.shop.svc --out -").failure();
     let moved = Service::builder();
     let mut restore = service.command(&["restore", "-", "--passphrase-file", "pass", "--data-dir"]);

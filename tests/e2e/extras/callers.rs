@@ -155,6 +155,20 @@ fn a_pod_gets_the_names_of_its_own_services_and_no_others() {
     eventually("the old pod's token stops working", || issue(&token, &["web.shop.svc"]) != "OK");
 
     let fresh = bound("service-ca");
+    let rules = plane.get("ClusterRole", "service-ca")["rules"].to_string();
+    let rules = rules.replace("tokenreviews", "nothing").replace("events", "nothing");
+    plane.patch("ClusterRole", "service-ca", json!({"rules": rules.parse::<Value>().unwrap()}));
+    eventually("the right is gone", || {
+        issue(&bound("service-ca"), &["web.shop.svc"]) == "Unavailable"
+    });
+    service.wait_for_log("tokenreviews");
+    assert!(status(&service)["problems"].to_string().contains("tokenreviews"));
+    let typo = json!({"service-ca.dev/bundle": "missing"});
+    plane.create(config_map("shop/typo", typo, json!({})));
+    eventually("the status names Events", || {
+        status(&service)["publication"].to_string().contains("cannot record an Event")
+    });
+
     plane.api_server().kill();
     assert_eq!(issue(&fresh, &["web.shop.svc"]), "Unavailable");
     assert_eq!(issue(&service.admin_token(), &["web.shop.svc"]), "OK");

@@ -256,6 +256,9 @@ fn copies_follow_the_namespaces_and_a_rotation_waits_for_them() {
     ready(&plane, "ours", "InvalidTarget");
     plane.patch("TrustBundle", "ours", json!({"spec": {"sources": [{"inline": cloud}]}}));
     holds(&plane, "new/ours", "ca.pem", Some(&cloud));
+    let target = json!({"key": "truststore.p12", "formats": ["pkcs12"]});
+    plane.patch("TrustBundle", "cloud", json!({"spec": {"target": target}}));
+    ready(&plane, "cloud", "InvalidTarget");
     plane.patch("TrustBundle", "ours", json!({"spec": {"target": null}}));
     plane.delete("TrustBundle", "cloud");
     eventually("the copies go", || {

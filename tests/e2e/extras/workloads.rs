@@ -129,6 +129,11 @@ fn a_real_change_causes_one_rollout_and_nothing_else_causes_any() {
         json!([{"op": "add", "path": path, "value": [{"configMapRef": {"name": "corp"}}]}]),
     );
     exactly([2, 1, 1]);
+    // It goes back to a ReplicaSet that is there, and to that one's annotations.
+    plane.kubectl(&["rollout", "undo", "deployment/app", "--to-revision=1"]);
+    exactly([2, 1, 1]);
+    let template = &plane.get("Deployment", "default/app")["spec"]["template"];
+    assert!(template["metadata"]["annotations"].is_null(), "{template}");
 
     plane.patch("Deployment", "default/app", json!({"metadata": {"annotations": {RESTART: null}}}));
     plane.patch("ConfigMap", "default/corp", json!({"data": {"ca.pem": root("again")}}));

@@ -3,6 +3,7 @@
 
 mod control_plane;
 mod http;
+mod length;
 mod objects;
 mod process;
 mod service;
@@ -13,6 +14,7 @@ mod webhook;
 
 pub use control_plane::ControlPlane;
 pub use http::Response;
+pub use length::{rounds, seed};
 pub use objects::decoded;
 pub use process::{Process, free_port};
 pub use service::{Refusal, Service, ServiceBuilder};

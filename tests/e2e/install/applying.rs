@@ -34,6 +34,15 @@ fn every_way_to_install_applies_within_the_restricted_profile() {
     loose["spec"]["securityContext"] = json!({});
     assert!(admit(&plane, &loose).body.contains("violates PodSecurity"));
 
+    strictly(&["-f", "-"], &super::read("deploy/examples/maintenance.yaml"));
+    let job = &plane.get("Job", "service-ca/service-ca-maintenance")["spec"]["template"];
+    for field in
+        ["securityContext", "containers/0/image", "containers/0/env/0", "containers/0/volumeMounts"]
+    {
+        let field = format!("/spec/{field}");
+        assert_eq!(job.pointer(&field), Some(template.pointer(&field).unwrap()), "{field}");
+    }
+
     let everything = manifests(&format!(
         "--replicas 3 --store-secret db --initial-secret ca --workloads --manage-webhooks {WEBHOOKS} \
          -- --watch-namespaces pki"

@@ -46,4 +46,12 @@ fn the_rules_and_the_dashboard_ask_only_for_series_that_the_service_has() {
         let missing: Vec<_> = selectors.iter().filter(|selector| !has(selector)).collect();
         if missing.is_empty() { Ok(()) } else { Err(missing) }
     });
+
+    eventually("no watch of a default install would raise the alert", || {
+        let metrics = service.get("/metrics").body;
+        let mut watches =
+            metrics.lines().filter(|line| line.starts_with("service_ca_watch_healthy"));
+        let content = metrics.contains("DaemonSet") && watches.all(|line| line.ends_with(" 1"));
+        if content { Ok(()) } else { Err(metrics) }
+    });
 }

@@ -42,7 +42,7 @@ fn the_chart_prints_the_same_objects_for_every_option() {
             json!({"webhooksConfigMap": "hooks", "serve": {
                 "listen": "[::]:9443", "http-listen": "[::]:9090", "disable-installer": true,
                 "ca-lifetime": "5y", "allowed-extra-names": ["*.a.test", "*.b.test"],
-                "resume-writes": false}}),
+                "recover-authorities": false}}),
         ),
         ("pki", "--replicas 3 --store-secret db", json!({"replicas": 3, "storeSecret": "db"})),
         (
@@ -131,6 +131,8 @@ fn what_could_not_run_is_refused_with_the_cause() {
         (json!({"replicas": 2}), "set storeSecret"),
         (json!({"replica": 2}), "replica"),
         (json!({"storage": {"size": "5"}}), "size"),
+        (json!({"serve": {"listen": "127.0.0.1:9000"}}), "nothing could reach"),
+        (json!({"serve": {"http-listen": "[::]:8443"}}), "both"),
         (json!({"serve": {"store": "postgres://db/ca"}}), "set storeSecret"),
         (json!({"serve": {"manage-webhooks": "hooks.yaml"}}), "set webhooksConfigMap"),
     ] {

@@ -50,7 +50,7 @@ fn a_backup_needs_only_its_passphrase_and_a_bad_one_changes_nothing() {
     restore("whole", PASSPHRASE, &data_dir).ok();
     let admin = fs::read_to_string(data_dir.join("admin.token")).unwrap();
     assert_says(&restore("whole", PASSPHRASE, &data_dir).failure(), "never overwrites");
-    let new = new.start();
+    let mut new = new.start();
     assert_eq!((new.bundle(), new.admin_token()), (old.bundle(), admin.trim().into()));
     assert_eq!(show(&new, &revoked).unwrap(), revoked);
     for token in [token, old.admin_token(), new.admin_token()] {
@@ -60,6 +60,14 @@ fn a_backup_needs_only_its_passphrase_and_a_bad_one_changes_nothing() {
     let trail = |it| list(it, "AdminService/ListAuditEvents", "events", json!({"name": "a.test"}));
     assert_eq!(trail(&new).len(), 2);
     assert_eq!(trail(&new), trail(&old));
+
+    new.terminate();
+    new.cli(&["token", "reset-admin"]).ok();
+    new.restart();
+    issue(&new, "a.test").unwrap();
+    for former in [admin.trim(), &old.admin_token()] {
+        assert_eq!(issue_as(&new, former).unwrap_err().code, "Unauthenticated");
+    }
 }
 
 #[test]
@@ -87,8 +95,7 @@ fn a_final_backup_moves_a_busy_ca_to_postgres_and_back_with_nothing_lost() {
     issue(&third, "a.test").unwrap();
 
     first.restart();
-    assert_says(&issue(&first, "a.test").unwrap_err().message, "--resume-writes");
-    first.set_args(&["--resume-writes"]);
-    first.restart();
+    assert_says(&issue(&first, "a.test").unwrap_err().message, "resume-writes");
+    first.cli(&["resume-writes"]).ok();
     issue(&first, "a.test").unwrap();
 }

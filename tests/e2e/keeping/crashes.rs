@@ -1,18 +1,18 @@
-//! kill -9 at random moments. `CRASH_ROUNDS=200` is the long form, and `CRASH_SEED` varies it.
+//! kill -9 at random moments.
 
-use std::{env, thread::sleep, time::Duration};
+use std::{thread::sleep, time::Duration};
 
 use super::{
     load::{Acknowledged, Load},
     *,
 };
-use crate::harness::eventually;
+use crate::harness::{eventually, rounds, seed};
 
 #[test]
 fn whatever_was_acknowledged_outlasts_a_kill() {
     let mut moments = Moments::new();
     // Roots stay for their overlap, and chains take only so many, so each CA gets a few rounds.
-    for rounds in Vec::from_iter(0..setting("CRASH_ROUNDS", 10)).chunks(10) {
+    for rounds in Vec::from_iter(0..rounds(10)).chunks(10) {
         let mut service = Service::start(&["--propagation-delay", "0s"]);
         let first_root = service.bundle();
         let mut acknowledged = Acknowledged::default();
@@ -45,7 +45,7 @@ fn whatever_was_acknowledged_outlasts_a_kill() {
 #[test]
 fn a_kill_during_the_first_start_leaves_no_ca_or_the_one_that_was_shown() {
     let mut moments = Moments::new();
-    for _ in 0..setting("CRASH_ROUNDS", 10) {
+    for _ in 0..rounds(10) {
         let mut service = Service::builder().spawn();
         while !service.data_dir().exists() {
             assert!(service.process().exited().is_none());
@@ -65,9 +65,7 @@ struct Moments(u64);
 
 impl Moments {
     fn new() -> Self {
-        let seed = setting("CRASH_SEED", 1);
-        println!("CRASH_SEED={seed}");
-        Self(seed)
+        Self(seed())
     }
 
     fn within(&mut self, milliseconds: u64) -> Duration {
@@ -75,8 +73,4 @@ impl Moments {
         self.0 = BuildHasherDefault::<DefaultHasher>::new().hash_one(self.0);
         Duration::from_micros(self.0 % (milliseconds * 1000))
     }
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| value.parse().expect(name))
 }

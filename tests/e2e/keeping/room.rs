@@ -7,7 +7,7 @@ use super::{
     load::{self, Load},
     *,
 };
-use crate::harness::eventually;
+use crate::harness::{eventually, rounds};
 
 /// A limit on the size of its files fails the same writes as a full disk, and needs no root.
 fn limit_files(service: &Service, bytes: Option<u64>) {
@@ -23,7 +23,7 @@ fn log_size(service: &Service) -> u64 {
 fn a_full_disk_stops_issuing_and_nothing_else_until_there_is_room() {
     let mut service = Service::start(&[]);
     let mut acknowledged = load::Acknowledged::default();
-    for _ in 0..2 {
+    for _ in 0..rounds(2) {
         let load = Load::start(&service);
         load.wait_for_more(20);
         limit_files(&service, Some(log_size(&service) + 200_000));

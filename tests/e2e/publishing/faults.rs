@@ -9,10 +9,14 @@ use std::{
 };
 
 use super::*;
-use crate::harness::{Process, free_port};
+use crate::harness::{Process, free_port, rounds};
 
 #[test]
 fn the_publisher_catches_up_after_each_fault() {
+    (0..rounds(1)).for_each(|_| kill_and_stall_the_api_server());
+}
+
+fn kill_and_stall_the_api_server() {
     let mut plane = ControlPlane::start();
     let service = plane.service().args(["--propagation-delay", "1s"]).start();
     plane.create(config_map("default/trust"));
@@ -68,10 +72,10 @@ fn refusals_are_reported_and_met_with_backoff() {
     let service = builder.args(["--kubeconfig", "kubeconfig"]).start();
     settle(&service);
 
-    for code in [429, 410] {
+    for (round, code) in (0..rounds(1)).flat_map(|round| [(round, 429), (round, 410)]) {
         let began = Instant::now();
         relay.answer(Some(code));
-        let name = format!("default/during-{code}");
+        let name = format!("default/during-{code}-{round}");
         plane.create(config_map(&name));
         wait_for_problem(&service, &format!("refused with {code}"));
         throughout(Duration::from_secs(2), "it stays ready", || {

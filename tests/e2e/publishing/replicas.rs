@@ -7,7 +7,7 @@ use std::{
 
 use super::*;
 use crate::{
-    harness::run,
+    harness::{ServiceBuilder, run},
     keeping::database::{Database, PASSWORD},
 };
 
@@ -22,10 +22,7 @@ fn one_replica_publishes_through_a_crash_a_pause_and_a_database_restart() {
     let replicas = ["0", "1", "2"].map(|host| {
         let builder =
             Service::builder().env("SERVICE_CA_KUBECONFIG", &kubeconfig).env("HOSTNAME", host);
-        fs::write(builder.dir().join("seal"), &seal_key).unwrap();
-        fs::write(builder.dir().join("password"), *PASSWORD).unwrap();
-        let files = ["--seal-key-file", "seal", "--store-password-file", "password"];
-        builder.args(["--store", &database.url(), "--propagation-delay", "1s"]).args(files).spawn()
+        on_database(builder, &database, &seal_key).spawn()
     });
     replicas.iter().for_each(Service::wait_ready);
     let leader_other_than = |former: Option<usize>| {
@@ -77,6 +74,39 @@ fn one_replica_publishes_through_a_crash_a_pause_and_a_database_restart() {
             1
         );
     });
+}
+
+#[test]
+fn a_replica_outside_the_cluster_waits_for_its_targets_and_a_frozen_store_gives_way() {
+    let (plane, database) = (ControlPlane::start(), Database::start());
+    let kubeconfig = plane.install(&["--store-secret", "database"]);
+    let seal_key = run("openssl", &["rand", "-base64", "32"]);
+    let inside = Service::builder().env("SERVICE_CA_KUBECONFIG", &kubeconfig);
+    let [inside, outside] = [inside, Service::builder()]
+        .map(|builder| on_database(builder, &database, &seal_key).start());
+    plane.create(config_map("default/trust"));
+    wait_for_bundle(&plane, &inside, "default/trust");
+    plane.patch("ConfigMap", "default/trust", json!({"immutable": true}));
+    prepare_rotation(&outside);
+    wait_for_problem(&outside, "immutable");
+    throughout(Duration::from_secs(3), "the rotation waits", || {
+        status(&outside)["rotation"]["phase"] == "ROTATION_PHASE_CONFIRMING"
+    });
+
+    let is_held = || plane.get("Lease", LEASE)["spec"]["holderIdentity"].is_string();
+    let mut backup =
+        outside.command(&["backup", "--final", "--out", "-", "--passphrase-env", "PASS"]);
+    backup.env("PASS", "a passphrase").run().ok();
+    eventually("the Lease is free", || !is_held());
+    outside.cli(&["resume-writes"]).ok();
+    eventually("it publishes again", is_held);
+}
+
+fn on_database(builder: ServiceBuilder, database: &Database, seal_key: &str) -> ServiceBuilder {
+    fs::write(builder.dir().join("seal"), seal_key).unwrap();
+    fs::write(builder.dir().join("password"), *PASSWORD).unwrap();
+    let files = ["--seal-key-file", "seal", "--store-password-file", "password"];
+    builder.args(["--store", &database.url(), "--propagation-delay", "1s"]).args(files)
 }
 
 /// Rotates, with a fault just after the start, and waits for the switch.

@@ -230,6 +230,9 @@ fn bad_options_are_explained(plane: &ControlPlane, service: &Service) {
     wait_for_event(plane, "service-ca", "IssueRefused", "");
     assert!(plane.find("Secret", "service-ca/pose-as-the-ca").is_none());
     annotate(plane, "Service", "service-ca/service-ca", json!({SECRET_NAME: null}));
+    eventually("the error goes with its cause", || {
+        annotation(&plane.get("Service", "service-ca/service-ca"), ERROR).is_empty()
+    });
 }
 
 fn a_foreign_secret_is_left_alone(plane: &ControlPlane, service: &Service) {

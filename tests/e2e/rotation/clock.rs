@@ -4,11 +4,15 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::states;
-use crate::harness::{Service, eventually, run};
+use crate::harness::{Service, eventually, rounds, run};
 
 /// The machine's clock is not ours to set, so libfaketime steps the service's alone.
 #[test]
 fn a_clock_that_steps_forward_and_back_costs_no_root_and_no_record() {
+    (0..rounds(1)).for_each(|_| step_forward_and_back());
+}
+
+fn step_forward_and_back() {
     let dir = TempDir::new().unwrap();
     let step = |offset: &str| {
         fs::write(dir.path().join("next"), offset).unwrap();

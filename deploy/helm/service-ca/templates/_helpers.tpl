@@ -21,6 +21,16 @@
 {{- if and (gt (int .Values.replicas) 1) (not .Values.storeSecret) }}
 {{- fail "several replicas need PostgreSQL, as sled is one process on one disk: set storeSecret" }}
 {{- end }}
+{{- $grpc := get .Values.serve "listen" | default ":8443" }}
+{{- $http := get .Values.serve "http-listen" | default ":8080" }}
+{{- range list $grpc $http }}
+{{- if regexMatch `^127\.|^\[::1\]|:0$` . }}
+{{- fail (printf "nothing could reach a pod at %s: listen on 0.0.0.0 or [::], at a fixed port" .) }}
+{{- end }}
+{{- end }}
+{{- if eq (include "service-ca.port" $grpc) (include "service-ca.port" $http) }}
+{{- fail "serve.listen and serve.http-listen both have the same port" }}
+{{- end }}
 {{- $instead := dict
   "data-dir" "the data is on the pod's volume"
   "manage-webhooks" "set webhooksConfigMap"

@@ -101,6 +101,9 @@ impl Doctor {
         );
         let client_accepts = trust.is_some_and(|trust| verify(chain, &trust.roots).is_ok());
         match (verify(chain, &self.bundle), self.signer(leaf)) {
+            (Ok(()), Some((id, AuthorityState::Previous))) => self.report.note(format!(
+                "its chain leads to the CA's bundle, but {id} has been replaced: {replace}"
+            )),
             (Ok(()), _) => self.report.ok("its chain leads to the CA's bundle"),
             (Err(_), _) if verify(&issued, &self.bundle).is_ok() => {
                 return self.report.fault("its chain lacks an intermediate", whole_chain);

@@ -92,8 +92,16 @@ impl Visit<'_> {
             self.doctor.report.fault("there is no such Service", fix);
             return Ok(());
         };
+        if let (Some(port), Some(first)) = (port, facts.ports.first())
+            && !facts.ports.contains(&port)
+        {
+            let fix = format!("set the webhook's clientConfig.service.port to one such as {first}");
+            self.doctor
+                .report
+                .fault(format!("it has no port {port}, which the webhook calls"), fix);
+        }
         let host: Name = format!("{name}.{namespace}.svc").parse()?;
-        let address = match (&self.connect, port.or(facts.first_port)) {
+        let address = match (&self.connect, port.or(facts.ports.first().copied())) {
             (None, Some(port)) if self.inspector.in_pod => Some(format!("{host}:{port}").parse()?),
             (given, _) => given.clone(),
         };

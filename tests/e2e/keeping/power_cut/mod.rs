@@ -5,7 +5,6 @@ mod disk;
 use std::{
     cell::RefCell,
     collections::HashSet,
-    env,
     time::{Duration, Instant},
 };
 
@@ -18,7 +17,7 @@ use service_ca::proto::{
 use tokio::time::sleep;
 
 use self::disk::Disk;
-use crate::harness::Service;
+use crate::harness::{Service, rounds};
 
 const WRITERS: usize = 32;
 
@@ -30,7 +29,7 @@ async fn the_largest_records_and_their_audit_events_survive() {
         dns_names: (0..100).map(|index| longest_name(number, index)).collect(),
         ..Default::default()
     };
-    for _ in 0..cuts() {
+    for _ in 0..rounds(10) {
         rig.write_and_cut(largest, |_| true).await;
     }
     rig.check(0).await;
@@ -62,7 +61,7 @@ async fn live_records_survive_while_their_neighbours_are_pruned() {
         lifetime: if number.is_multiple_of(3) { "90d" } else { "5s" }.into(),
         ..Default::default()
     };
-    for _ in 0..cuts() {
+    for _ in 0..rounds(10) {
         rig.write_and_cut(mostly_brief, |service| service.log().contains("pruned")).await;
     }
     rig.check(0).await;
@@ -159,10 +158,6 @@ impl Rig {
         };
         stream::iter(promises).for_each_concurrent(WRITERS, look_up).await;
     }
-}
-
-fn cuts() -> usize {
-    env::var("POWER_CUTS").map_or(10, |count| count.parse().expect("POWER_CUTS is a number"))
 }
 
 /// 253 characters, the most that DNS allows.

@@ -1,0 +1,28 @@
+use anyhow::Result;
+
+use super::{
+    connection::{ConnectionArgs, call},
+    output::remark,
+};
+use crate::proto::ResumeWritesRequest;
+
+/// Call a move off: let a store that `backup --final` has stopped take writes again
+#[derive(clap::Args)]
+#[command(after_help = "\
+First stop any service that was restored from that backup, or two would act as one CA.
+
+Examples:
+  service-ca resume-writes")]
+pub struct Args {
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    call(&args.connection.client()?, ResumeWritesRequest {}, |server, request| async move {
+        server.admin().resume_writes(request).await
+    })
+    .await?;
+    remark("This store takes writes.");
+    Ok(())
+}
