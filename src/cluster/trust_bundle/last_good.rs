@@ -29,6 +29,7 @@ impl Keeper {
             Some((remembered, last_good)) if remembered == key => last_good,
             _ => stored.as_ref().and_then(decode).unwrap_or_default(),
         };
+        target.remember((key.clone(), last_good.clone()));
         Ok(Self { key, owner: super::owner(trust_bundle), stored, last_good })
     }
 

@@ -93,10 +93,11 @@ const SETTLE: SignedDuration = SignedDuration::from_secs(2);
 
 struct Workloads(Resource);
 
+#[derive(Default)]
 struct Memory {
     uid: String,
     /// As last written.
-    seen: Seen,
+    seen: Option<Seen>,
     /// A template that waits to settle, and until when.
     pending: Option<(Value, Timestamp)>,
 }
@@ -124,25 +125,32 @@ impl Kind for Workloads {
     }
 
     async fn reconcile(&self, target: &mut Target) -> Result<Outcome, Failure> {
+        let mut memory: Memory = target.recall().unwrap_or_default();
+        let result = self.roll_out(target, &mut memory).await;
+        target.remember(memory);
+        result
+    }
+}
+
+impl Workloads {
+    async fn roll_out(&self, target: &mut Target, memory: &mut Memory) -> Result<Outcome, Failure> {
         let Some(read) = target.object().await? else { return Ok(Outcome::Current) };
         let (meta, current) = (Meta::of(&read), &read["spec"]["template"]);
         let mut template = current.clone();
-        let memory = target.recall::<Memory>().filter(|memory| memory.uid == meta.uid);
+        if memory.uid != meta.uid {
+            *memory = Memory { uid: meta.uid.clone(), ..Memory::default() };
+        }
         let mut contents = Contents::new(target);
         let mount = contents.mount(&meta, current).await?;
         let obstacles = mount::apply(&mut template, mount.as_ref());
 
-        let (pending, remembered) = memory.map(|memory| (memory.pending, memory.seen)).unzip();
         // `kubectl rollout undo` brings an old annotation back, with pods that read today's files.
-        let before = remembered
-            .or_else(|| serde_json::from_str(meta.annotation(SEEN)?).ok())
-            .unwrap_or_default();
-        let seen = if restarts(&meta) {
-            contents.seen(&template, &before).await?
-        } else {
-            Seen::default()
-        };
-        let changed = seen.changed_since(&before);
+        let before = memory.seen.get_or_insert_with(|| {
+            serde_json::from_str(meta.annotation(SEEN).unwrap_or_default()).unwrap_or_default()
+        });
+        let seen =
+            if restarts(&meta) { contents.seen(&template, before).await? } else { Seen::default() };
+        let changed = seen.changed_since(before);
         if !changed.is_empty() {
             annotate(&mut template, CONTENT_HASH, Some(&seen.hash()));
         }
@@ -153,12 +161,12 @@ impl Kind for Workloads {
         let rolls_out = template != *current;
         if rolls_out {
             let now = Timestamp::now();
-            let due = pending
-                .flatten()
+            let due = memory
+                .pending
+                .take()
                 .filter(|(planned, _)| *planned == template)
                 .map_or(now + SETTLE, |(_, due)| due);
-            let pending = Some((template.clone(), due));
-            target.remember(Memory { uid: meta.uid.clone(), seen: before, pending });
+            memory.pending = Some((template.clone(), due));
             if now < due {
                 return Ok(Outcome::Until(due));
             }
@@ -183,7 +191,7 @@ impl Kind for Workloads {
                 None => target.note("BundleUnmounted", "removed the bundle's volume and variables"),
             }
         }
-        target.remember(Memory { uid: meta.uid, seen, pending: None });
+        (memory.seen, memory.pending) = (Some(seen), None);
         Ok(Outcome::Current)
     }
 }

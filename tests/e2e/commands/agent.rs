@@ -84,7 +84,8 @@ fn the_sidecar_goes_on_from_the_init_container_and_signals_each_change() {
     );
     cli(&service, &format!("{line} --once --timeout 1s")).ok();
     let port = free_port();
-    let more = format!("--signal HUP --pid-file pid --ready-listen 127.0.0.1:{port}");
+    // Not HUP, which every process of a run under nohup ignores.
+    let more = format!("--signal USR1 --pid-file pid --ready-listen 127.0.0.1:{port}");
     let sidecar = spawn(&service, &format!("{line} {more}"), &[]);
     eventually("it is ready without the CA", || is_ready(port) == Some(true));
     service.restart();
@@ -101,7 +102,10 @@ fn the_sidecar_goes_on_from_the_init_container_and_signals_each_change() {
     let reader = Process::spawn(command);
     write(&service, "pid", format!("\u{feff}{}\r\n", reader.id()));
     let sidecar = spawn(&service, &format!("{line} {more}"), &[]);
-    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&reader.wait()), Some(1));
+    assert_eq!(
+        std::os::unix::process::ExitStatusExt::signal(&reader.wait()),
+        Some(rustix::process::Signal::USR1.as_raw())
+    );
     sidecar.terminate();
 
     // Revoked while no agent ran.
