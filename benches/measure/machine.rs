@@ -49,6 +49,25 @@ impl fmt::Display for Machine {
     }
 }
 
+/// A virtual machine on a busy host waits for its cores, which slows short calls most.
+pub struct CpuTime {
+    all: f64,
+    stolen: f64,
+}
+
+impl CpuTime {
+    pub fn so_far() -> Self {
+        let text = fs::read_to_string("/proc/stat").unwrap();
+        let ticks = text.split_whitespace().skip(1).take(8).map(|ticks| ticks.parse().unwrap());
+        let ticks: Vec<f64> = ticks.collect();
+        Self { all: ticks.iter().sum(), stolen: ticks[7] }
+    }
+
+    pub fn stolen_since(&self, earlier: &Self) -> f64 {
+        (self.stolen - earlier.stolen) / (self.all - earlier.all)
+    }
+}
+
 /// Resident memory in MiB, the program's own code included.
 pub fn memory(process: &Process) -> f64 {
     mebibytes(&format!("/proc/{}/status", process.id()), "VmRSS")

@@ -19,7 +19,7 @@ mod wait;
 
 use clap::{Parser, ValueEnum};
 
-use crate::machine::Machine;
+use crate::machine::{CpuTime, Machine};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -30,6 +30,7 @@ async fn main() {
         println!("\nA quick run checks the benchmark. Its figures mean nothing.");
     }
     report::heading();
+    let before = CpuTime::so_far();
     for part in parts {
         match part {
             Part::Issue => parts::issue::measure(&bench).await,
@@ -39,6 +40,8 @@ async fn main() {
             Part::Streams => parts::streams::measure(&bench).await,
         }
     }
+    let stolen = CpuTime::so_far().stolen_since(&before) * 100.0;
+    report::figure("CPU time that the host withheld", format!("{stolen:.0}%"));
 }
 
 #[derive(Parser)]

@@ -40,12 +40,13 @@ pub async fn measure(bench: &Bench) {
 
     // They take turns, so that a slow spell of the machine falls on all alike.
     let mut rounds = [const { Vec::new() }; 4];
-    let mut bare = Vec::new();
+    let (mut bare, mut lone) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let [shared, separate, of_peers @ ..] = &mut rounds;
         for (connections, rounds) in [(1, shared), (IN_FLIGHT, separate)] {
             rounds.push(load.for_time(&mut requester.callers(&service, connections), time).await);
         }
+        lone.push(load.for_time(&mut requester.callers(&service, 1)[..1], time / 3).await.median);
         for ((peer, protocol), rounds) in peers.iter().zip(&protocols).zip(of_peers) {
             rounds.push(load.for_time(&mut peer.callers(*protocol).await, time).await);
         }
@@ -66,7 +67,7 @@ pub async fn measure(bench: &Bench) {
     let lowest = ours.p99 < vault.p99.min(cfssl.p99);
     judged("p99 under that load", format!("{:.1} ms", ours.p99), "below both peers", lowest);
 
-    let lone = load.for_time(&mut requester.callers(&service, 1)[..1], time).await.median;
+    let lone = median(lone);
     judged("A lone call, median", format!("{lone:.2} ms"), "under 2 ms", lone < 2.0);
     let peak = peak_memory(service.process());
     judged("Memory, idle", format!("{idle:.1} MiB"), "under 25 MiB", idle < 25.0);

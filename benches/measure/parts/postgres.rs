@@ -10,7 +10,7 @@ use crate::{
     harness::Service,
     load::{Load, ROUNDS, Round},
     ours::Requester,
-    report::figure,
+    report::{figure, median},
 };
 
 pub async fn measure(bench: &Bench) {
@@ -25,12 +25,13 @@ pub async fn measure(bench: &Bench) {
     let service = bench.machine.pinned(|| setup.start());
 
     let mut callers = Requester::enrol(&service).await.callers(&service, 1);
-    let mut rounds = Vec::new();
+    let (mut rounds, mut lone) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         rounds.push(load.for_time(&mut callers, time).await);
+        lone.push(load.for_time(&mut callers[..1], time / 3).await.median);
     }
     let Round { rate, p99, .. } = Round::typical(&rounds);
-    let lone = load.for_time(&mut callers[..1], time).await.median;
+    let lone = median(lone);
     let name = format!("PostgreSQL {}", database.sql("show server_version"));
     figure(format!("Issuing on {name}"), format!("{rate:.0}/s, p99 {p99:.1} ms"));
     figure(format!("A lone call on {name}, median"), format!("{lone:.2} ms"));

@@ -22,7 +22,7 @@ use crate::store::{Result, StoreError, format};
 
 const MEND_INTERVAL: Duration = Duration::from_secs(1);
 /// sled indexes its log only when it opens. Reopening it after this many bytes, some 100,000
-/// certificates, costs about a second and bounds what any start must replay.
+/// certificates, holds calls up for a moment and bounds what any start must replay.
 const MAX_UNINDEXED: usize = if cfg!(test) { 8 << 20 } else { 128 << 20 };
 
 pub struct Engine {
