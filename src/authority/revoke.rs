@@ -1,19 +1,21 @@
 //! Revocation and its lists.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
+use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::Mutex;
 
 use super::{
     Ca, Described, Error, Session,
     audit::{EventExt, event},
+    state::ATTEMPTS,
 };
 use crate::{
     pki::{AuthorityId, BACKDATE, RevocationReason, Serial},
-    policy::Role,
+    policy::{Caller, Role},
     rotation::ChangeError,
-    store::{Action, Change, Revocation},
+    store::{Action, Change, Record, Revocation, StoreError},
 };
 
 const CRL_VALIDITY: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -28,35 +30,51 @@ impl Ca {
         reason: RevocationReason,
     ) -> Result<Described, Error> {
         let outcome = async {
-            let (caller, mut record) =
-                (&session.caller, self.controlled_record(session, serial).await?);
-            let leaked = reason == RevocationReason::KeyCompromise;
-            // A requester's word must not ban a key, which others may share.
-            let block_key = (leaked && caller.role == Role::Admin)
-                .then(|| record.certificate.public_key().id());
-            let earlier = record.revocation.as_ref();
-            let raises = leaked && earlier.is_some_and(|earlier| earlier.reason != reason);
-            if earlier.is_none() || raises || block_key.is_some() {
-                let at = earlier.map_or_else(Timestamp::now, |earlier| earlier.at);
-                let revocation = Revocation { at, reason, by: caller.name.clone() };
-                self.commit(Change {
-                    action: Action::Revoke { serial, revocation: revocation.clone(), block_key },
-                    events: vec![
-                        event(caller, "revoke", serial, reason).about(record.certificate.names()),
-                    ],
-                    despite_freeze: false,
-                })
-                .await?;
-                self.0.counters.revoked.inc_by(u64::from(earlier.is_none()));
-                record.revocation = Some(revocation);
+            for _ in 0..ATTEMPTS {
+                let record = self.controlled_record(session, serial).await?;
+                match self.record_revocation(&session.caller, record, reason).await {
+                    // Another call revoked it meanwhile, and that one's reason may have to stand.
+                    Err(StoreError::Stale) => {}
+                    record => return Ok(Described::new(record?, &self.state().authorities)),
+                }
             }
-            Ok(Described::new(record, &self.state().authorities))
+            Err(StoreError::Stale.into())
         };
         self.audited(session, "revoke", serial, outcome.await).await
     }
 
+    async fn record_revocation(
+        &self,
+        caller: &Caller,
+        mut record: Record,
+        reason: RevocationReason,
+    ) -> Result<Record, StoreError> {
+        let (serial, leaked) = (record.serial, reason == RevocationReason::KeyCompromise);
+        // A requester's word must not ban a key, which others may share.
+        let block_key =
+            (leaked && caller.role == Role::Admin).then(|| record.certificate.public_key().id());
+        let earlier = record.revocation.as_ref();
+        let is_first = earlier.is_none();
+        let raises = leaked && earlier.is_some_and(|earlier| earlier.reason != reason);
+        if is_first || raises || block_key.is_some() {
+            let at = earlier.map_or_else(Timestamp::now, |earlier| earlier.at);
+            let revocation = Revocation { at, reason, by: caller.name.clone() };
+            record.revocation = Some(revocation.clone());
+            self.commit(Change {
+                action: Action::Revoke { serial, is_first, revocation, block_key },
+                events: vec![
+                    event(caller, "revoke", serial, reason).about(record.certificate.names()),
+                ],
+                despite_freeze: false,
+            })
+            .await?;
+            self.0.counters.revoked.inc_by(is_first.into());
+        }
+        Ok(record)
+    }
+
     /// The CRL of an authority, by default the active one, in DER.
-    pub async fn crl(&self, id: Option<AuthorityId>) -> Result<Arc<Vec<u8>>, Error> {
+    pub async fn crl(&self, id: Option<AuthorityId>) -> Result<Bytes, Error> {
         let mut crls = self.0.crls.0.lock().await;
         let (state, now) = (self.state(), Timestamp::now());
         let id = id.unwrap_or(state.authorities.active().id);
@@ -77,7 +95,7 @@ impl Ca {
         // The time is a number that rises across restarts and replicas with nothing stored.
         let number = now.as_microsecond().unsigned_abs();
         let sign = move || issuer.sign_crl(number, now - BACKDATE, now + CRL_VALIDITY, &revoked);
-        let der = Arc::new(tokio::task::spawn_blocking(sign).await??);
+        let der = Bytes::from(tokio::task::spawn_blocking(sign).await??);
         crls.insert(id, Crl { der: der.clone(), signed_at: now, revocations: state.revocations });
         Ok(der)
     }
@@ -87,7 +105,7 @@ impl Ca {
 pub(super) struct Crls(Mutex<HashMap<AuthorityId, Crl>>);
 
 struct Crl {
-    der: Arc<Vec<u8>>,
+    der: Bytes,
     signed_at: Timestamp,
     revocations: u64,
 }

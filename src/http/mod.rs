@@ -69,7 +69,7 @@ async fn crl(State(progress): Shared, Path(authority): Path<String>) -> Result<R
     let ca = progress.borrow().publisher().map_err(unavailable)?.clone();
     let no_such = |_| (StatusCode::NOT_FOUND, "an authority's id is 16 hex digits\n".to_owned());
     match ca.crl(Some(authority.parse().map_err(no_such)?)).await {
-        Ok(der) => Ok(([(CONTENT_TYPE, "application/pkix-crl")], der.to_vec()).into_response()),
+        Ok(der) => Ok(([(CONTENT_TYPE, "application/pkix-crl")], der).into_response()),
         Err(error @ (Error::NotFound(_) | Error::Precondition(_))) => {
             Err((StatusCode::NOT_FOUND, format!("{error}\n")))
         }

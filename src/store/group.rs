@@ -28,6 +28,8 @@ pub struct Facts {
     pub tokens: Vec<format::Token>,
     /// Those of [`Group::serials`] that are recorded.
     pub recorded: HashSet<Serial>,
+    /// Those of [`Group::revocations`] that are revoked already.
+    pub revoked: HashSet<Serial>,
     /// Those of [`Group::keys`] that are blocked.
     pub blocked: HashSet<KeyId>,
 }
@@ -64,6 +66,13 @@ impl Group {
     pub fn serials(&self) -> impl Iterator<Item = Serial> {
         self.actions().filter_map(|action| match action {
             Action::Issue { record, .. } => Some(record.serial),
+            Action::Revoke { serial, .. } => Some(*serial),
+            _ => None,
+        })
+    }
+
+    pub fn revocations(&self) -> impl Iterator<Item = Serial> {
+        self.actions().filter_map(|action| match action {
             Action::Revoke { serial, .. } => Some(*serial),
             _ => None,
         })
@@ -131,9 +140,12 @@ impl Draft {
                 self.writes.entries.records.push(record);
                 return Ok(());
             }
-            Action::Revoke { serial, revocation, block_key } => {
+            Action::Revoke { serial, is_first, revocation, block_key } => {
                 if !self.facts.recorded.contains(&serial) {
                     return Err(StoreError::NoSuchCertificate);
+                }
+                if !self.facts.revoked.insert(serial) && is_first {
+                    return Err(StoreError::Stale);
                 }
                 let newly_blocked = block_key.filter(|key| self.facts.blocked.insert(*key));
                 self.writes.entries.blocked_keys.extend(newly_blocked);

@@ -42,6 +42,8 @@ pub enum Action {
     /// Replaces an earlier revocation. A blocked key stays blocked for ever.
     Revoke {
         serial: Serial,
+        /// If so, `Stale` in case there is an earlier one after all.
+        is_first: bool,
         revocation: Revocation,
         block_key: Option<KeyId>,
     },

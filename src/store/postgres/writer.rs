@@ -32,18 +32,22 @@ pub async fn commit(link: &mut Link, group: Group) -> Result<Vec<Result<()>>> {
         "SELECT version, authorities_version, revocations, frozen,
                 CASE WHEN $1 THEN tokens END AS tokens,
                 ARRAY(SELECT serial FROM ca_certificates WHERE serial = ANY ($2)) AS recorded,
-                ARRAY(SELECT key FROM ca_blocked_keys WHERE key = ANY ($3)) AS blocked
+                ARRAY(SELECT key FROM ca_blocked_keys WHERE key = ANY ($3)) AS blocked,
+                ARRAY(SELECT serial FROM ca_certificates
+                      WHERE serial = ANY ($4) AND revocation IS NOT NULL) AS revoked
          FROM ca_control",
     )
     .bind(exclusive)
     .bind(group.serials().map(|serial| serial.0).collect::<Vec<_>>())
-    .bind(group.keys().map(|key| key.0).collect::<Vec<_>>());
+    .bind(group.keys().map(|key| key.0).collect::<Vec<_>>())
+    .bind(group.revocations().map(|serial| serial.0).collect::<Vec<_>>());
     let row = link.fetch_one(facts).await?;
     let tokens = row.try_get::<Option<&[u8]>, _>("tokens")?.map(format::decode).transpose()?;
     let (writes, outcomes) = group.decide(Facts {
         head: rows::head(&row)?,
         tokens: tokens.unwrap_or_default(),
         recorded: set(&row, "recorded", Serial)?,
+        revoked: set(&row, "revoked", Serial)?,
         blocked: set(&row, "blocked", KeyId)?,
     });
     apply(link, writes).await?;

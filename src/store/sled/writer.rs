@@ -49,6 +49,7 @@ impl<'a> Writer<'a> {
             head: self.before.head,
             tokens: if group.changes_control() { self.before.tokens.clone() } else { Vec::new() },
             recorded: present(tree, group.serials().map(keys::record), Serial)?,
+            revoked: present(tree, group.revocations().map(keys::revocation), Serial)?,
             blocked: present(tree, group.keys().map(keys::blocked), KeyId)?,
         };
         let (writes, outcomes) = group.decide(facts);

@@ -21,6 +21,7 @@ on_both!(
     tokens_come_and_go_and_a_freeze_stops_writes,
     a_record_is_whole_and_never_overwritten,
     revoking_lists_the_leaf_and_can_block_its_key,
+    only_one_revocation_is_the_first,
     listings_filter_and_page,
     the_audit_trail_filters_and_pages,
     pruning_takes_only_what_is_old,
@@ -159,6 +160,20 @@ async fn revoking_lists_the_leaf_and_can_block_its_key(place: Place) {
     assert_eq!(crl(AuthorityId([0; 8]), at(0)).await, []);
     assert_eq!(ca.store.commit(same_key(&long)).await, Err(StoreError::BlockedKey));
     assert_eq!(ca.store.commit(same_key(&short)).await, Ok(()));
+}
+
+async fn only_one_revocation_is_the_first(place: Place) {
+    let ca = Fixture::new(place).await;
+    let serial = ca.issue(&["a.test"], "a", 0, 100).await.serial;
+    let first = |reason| {
+        let revocation = revocation(reason);
+        ca.apply(Action::Revoke { serial, is_first: true, revocation, block_key: None })
+    };
+    let together = tokio::join!(first(KeyCompromise), first(Superseded));
+    assert_eq!(together, (Ok(()), Err(StoreError::Stale)));
+    assert_eq!(first(Superseded).await, Err(StoreError::Stale));
+    let read = ca.store.certificate(serial).await.unwrap().unwrap();
+    assert_eq!(read.revocation, Some(revocation(KeyCompromise)));
 }
 
 async fn listings_filter_and_page(place: Place) {

@@ -197,7 +197,12 @@ fn revocation(reason: RevocationReason) -> Revocation {
 fn revoke(record: &Record, reason: RevocationReason) -> Action {
     let key = record.certificate.public_key().id();
     let block_key = (reason == RevocationReason::KeyCompromise).then_some(key);
-    Action::Revoke { serial: record.serial, revocation: revocation(reason), block_key }
+    Action::Revoke {
+        serial: record.serial,
+        is_first: false,
+        revocation: revocation(reason),
+        block_key,
+    }
 }
 
 /// Every page, in order.

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
-use service_ca::proto::*;
+use futures::future::join_all;
+use service_ca::proto::{certificate_service_client::CertificateServiceClient, *};
 use tonic::Code;
 use tonic_types::StatusExt;
 
 use super::{
-    client::{Client, invalid, named, next, refused, requester, signing, strings},
+    client::{Client, finish, invalid, named, next, refused, requester, signing, strings},
+    monitoring::metrics,
     openssl,
 };
 use crate::harness::{Run, Service, eventually, tool};
@@ -165,4 +167,24 @@ fn the_endpoint_renews_its_certificate_and_drops_no_connection() {
 
     client.rotate("next", false);
     assert!(next(&mut stream).unwrap().generation > first.generation);
+}
+
+#[test]
+fn a_key_compromise_stands_against_a_revocation_at_the_same_moment() {
+    let service = Service::start(&[]);
+    let admin = Client::admin(&service);
+    for _ in 0..20 {
+        let serial = admin.issued(named(&["web.shop.svc"])).serial;
+        let revoke = async |reason: RevocationReason| {
+            let request =
+                RevokeCertificateRequest { serial: serial.clone(), reason: reason.into() };
+            let mut client = CertificateServiceClient::new(admin.0.clone());
+            client.revoke_certificate(request).await.unwrap();
+        };
+        let reasons = [RevocationReason::KeyCompromise, RevocationReason::Superseded];
+        finish(join_all(reasons.map(revoke)));
+        let record = admin.get_certificate(GetCertificateRequest { serial }).unwrap().certificate;
+        assert_eq!(record.unwrap().revocation.unwrap().reason(), RevocationReason::KeyCompromise);
+    }
+    assert_eq!(metrics(&service)["certificates_revoked_total"], 20.0);
 }
