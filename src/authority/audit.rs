@@ -75,8 +75,9 @@ impl Ca {
     /// Records an event whose use case stands or falls without it. The log takes it if the store
     /// cannot.
     pub(super) async fn note(&self, event: AuditEvent) {
+        // A frozen store can still be asked for its keys, and can be put back into use.
         let change =
-            Change { action: Action::None, events: vec![event.clone()], despite_freeze: false };
+            Change { action: Action::None, events: vec![event.clone()], despite_freeze: true };
         if let Err(error) = self.record(change).await {
             let AuditEvent { actor, action, reason, .. } = event;
             tracing::warn!(actor, action, reason, %error, "an audit event was not stored");

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     connection::{ConnectionArgs, call, explain},
-    output::{OutputArgs, print_json, remark, say, words},
+    output::{OutputArgs, print_json, remark, say},
 };
 use crate::{
     cli::offline::{BACKUP_START, PassphraseArgs},
@@ -54,8 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
         if args.output.is_json() {
             print_json(&json!({"records": records, "final": args.last}))?;
         } else {
-            let records = words::count(records, "record");
-            say(format_args!("Saved {records} in {}", args.out.display()))?;
+            say(format_args!("Saved {records} records and events in {}", args.out.display()))?;
         }
     }
     if args.last {

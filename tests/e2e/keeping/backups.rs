@@ -96,6 +96,12 @@ fn a_final_backup_moves_a_busy_ca_to_postgres_and_back_with_nothing_lost() {
 
     first.restart();
     assert_says(&issue(&first, "a.test").unwrap_err().message, "resume-writes");
+    let backups = |service| {
+        list(service, "AdminService/ListAuditEvents", "events", json!({"action": "backup"})).len()
+    };
+    let audited = backups(&first);
+    first.grpcurl("AdminService/CreateBackup", json!({"passphrase": " "})).unwrap_err();
+    assert_eq!(backups(&first), audited + 1);
     first.cli(&["resume-writes"]).ok();
     issue(&first, "a.test").unwrap();
 }
