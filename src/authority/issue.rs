@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::Semaphore;
 
 use super::{
-    Ca, Described, Error, Session, State,
+    Ca, Described, Error, Pool, Session, State,
     audit::{EventExt, event},
     state::ATTEMPTS,
 };
@@ -175,7 +175,7 @@ impl Ca {
         let (public_key, key) = match &order.key {
             KeySource::Csr(csr) => (csr.public_key(), None),
             KeySource::Generate(algorithm) => {
-                generated = self.0.slow_keys.generate(*algorithm).await?;
+                generated = self.0.slow_keys.generate(caller, *algorithm).await?;
                 (generated.public_key(), Some(&generated))
             }
         };
@@ -259,28 +259,33 @@ fn sign(
 
 /// An RSA key takes from 70 ms to seconds, so few are made at once and few may wait.
 pub(super) struct SlowKeys {
-    places: Arc<Semaphore>,
+    places: Pool,
+    /// Admits to the workers' queue, so that one caller's flood is not all ahead of another's key.
+    turns: Pool,
     workers: Arc<Semaphore>,
 }
 
 impl SlowKeys {
     const PLACES: usize = 32;
 
-    async fn generate(&self, algorithm: KeyAlgorithm) -> Result<PrivateKey, Error> {
+    async fn generate(
+        &self,
+        caller: &Caller,
+        algorithm: KeyAlgorithm,
+    ) -> Result<PrivateKey, Error> {
         if !algorithm.is_rsa() {
             return Ok(PrivateKey::generate(algorithm)?);
         }
         let full = || {
-            Error::Overloaded(format!(
-                "{} RSA keys are waiting to be made: try again, send a CSR or use ecdsa-p256",
-                Self::PLACES
-            ))
+            let why = "too many RSA keys are waiting: try again, send a CSR or use ecdsa-p256";
+            Error::Overloaded(why.into())
         };
-        let place = self.places.clone().try_acquire_owned().map_err(|_| full())?;
+        let place = self.places.take(&caller.name).ok_or_else(full)?;
+        let turn = self.turns.turn(&caller.name).await;
         let worker = self.workers.clone().acquire_owned().await.map_err(|_| full())?;
         // The permits go with the work, which goes on if the caller hangs up.
         let work = move || {
-            let _held = (place, worker);
+            let _held = (place, turn, worker);
             PrivateKey::generate(algorithm)
         };
         Ok(tokio::task::spawn_blocking(work).await??)
@@ -290,9 +295,11 @@ impl SlowKeys {
 impl Default for SlowKeys {
     fn default() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = cores.div_ceil(2);
         Self {
-            places: Arc::new(Semaphore::new(Self::PLACES)),
-            workers: Arc::new(Semaphore::new(cores.div_ceil(2))),
+            places: Pool::new(Self::PLACES),
+            turns: Pool::new(2 * workers),
+            workers: Arc::new(Semaphore::new(workers)),
         }
     }
 }

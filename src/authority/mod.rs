@@ -11,6 +11,7 @@ mod import;
 mod issue;
 mod keep;
 mod plan;
+mod pool;
 mod records;
 mod revoke;
 mod rotate;
@@ -32,6 +33,7 @@ pub use self::{
     import::Import,
     issue::{Issued, KeySource, Order},
     plan::Rotation,
+    pool::{Place, Pool},
     records::{Described, Sample},
     rotate::Rotate,
     session::{Account, ReviewError, Reviewer, Session},

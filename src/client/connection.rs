@@ -33,7 +33,7 @@ pub struct Connection {
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A full page of certificates, each with 100 long names and a long chain.
+/// Room for a long CRL, or a status full of certificates with 100 long names.
 const MAX_PAGE_BYTES: usize = 64 << 20;
 
 impl Connection {

@@ -12,7 +12,8 @@ use hyper::body::{Body as HttpBody, Frame, Incoming};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::{Status, body::Body};
 
-use super::{connections::Call, pool::Place};
+use super::connections::Call;
+use crate::authority::Place;
 
 /// More than any everyday request, and little enough for every call to buffer at once.
 const SMALL_REQUEST: usize = 32 * 1024;
@@ -50,11 +51,11 @@ impl<F: Fn() -> Result<Place, Status> + Unpin> HttpBody for Upload<F> {
     }
 }
 
-/// A response's body, which keeps the call's place until it has been sent.
+/// A response's body, which keeps the call's places until it has been sent.
 pub struct Reply {
     body: Body,
     stop: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
-    _place: Option<Place>,
+    _places: Vec<Place>,
     _call: Call,
 }
 
@@ -63,11 +64,11 @@ impl Reply {
     pub fn new(
         body: Body,
         call: Call,
-        place: Option<Place>,
+        places: Vec<Place>,
         stop: Option<CancellationToken>,
     ) -> Self {
         let stop = stop.map(|stop| Box::pin(stop.cancelled_owned()));
-        Self { body, stop, _place: place, _call: call }
+        Self { body, stop, _places: places, _call: call }
     }
 }
 

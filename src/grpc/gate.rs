@@ -11,15 +11,16 @@ use tonic::{Status, body::Body};
 use super::{
     body::{Reply, Upload},
     connections::Call,
-    pool::{Place, Pool},
     services::Services,
 };
-use crate::authority::{Ca, Error};
+use crate::authority::{Ca, Error, Place, Pool};
 
 pub const MAX_STREAMS: u16 = 8192;
 const MAX_CALLS: usize = 2048;
 /// Each may buffer a message of the largest size.
 const MAX_LARGE_REQUESTS: usize = 32;
+/// Each may take megabytes, from the first read until it is sent. Further calls wait their turn.
+const MAX_LARGE_REPLIES: usize = 16;
 /// Ends a call whose request never arrives. A stream must only begin within it.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -62,6 +63,16 @@ impl Lane {
     }
 }
 
+fn has_large_reply(path: &str) -> bool {
+    matches!(
+        path,
+        "/serviceca.v1.CertificateService/ListCertificates"
+            | "/serviceca.v1.AdminService/ListAuditEvents"
+            | "/serviceca.v1.AdminService/GetStatus"
+            | "/serviceca.v1.TrustService/GetCrl"
+    )
+}
+
 /// Stands between the connections and the services.
 pub struct Gate {
     ca: Ca,
@@ -72,6 +83,8 @@ pub struct Gate {
     calls: Pool,
     streams: Pool,
     large_requests: Pool,
+    public_large_replies: Pool,
+    large_replies: Pool,
     stop: CancellationToken,
 }
 
@@ -86,6 +99,8 @@ impl Gate {
             calls: Pool::new(MAX_CALLS),
             streams: Pool::new(MAX_STREAMS.into()),
             large_requests: Pool::new(MAX_LARGE_REQUESTS),
+            public_large_replies: Pool::new(MAX_LARGE_REPLIES),
+            large_replies: Pool::new(MAX_LARGE_REPLIES),
             stop,
         }
     }
@@ -97,13 +112,13 @@ impl Gate {
     ) -> Response<Reply> {
         let lane = Lane::of(request.uri().path());
         let outcome = timeout(CALL_TIMEOUT, self.pass(request, lane, &call)).await;
-        let (response, place) = match outcome {
-            Ok(Ok((response, place))) => (response, Some(place)),
-            Ok(Err(error)) => (Status::from(error).into_http(), None),
-            Err(_) => (Status::deadline_exceeded("the call took too long").into_http(), None),
+        let (response, places) = match outcome {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) => (Status::from(error).into_http(), Vec::new()),
+            Err(_) => (Status::deadline_exceeded("the call took too long").into_http(), Vec::new()),
         };
         let stop = lane.is_stream().then(|| self.stop.child_token());
-        response.map(|body| Reply::new(body, call, place, stop))
+        response.map(|body| Reply::new(body, call, places, stop))
     }
 
     /// Refuses before the request's message is read, so that a refusal costs little.
@@ -112,7 +127,7 @@ impl Gate {
         mut request: Request<Incoming>,
         lane: Lane,
         call: &Call,
-    ) -> Result<(Response<Body>, Place), Error> {
+    ) -> Result<(Response<Body>, Vec<Place>), Error> {
         let (pool, what) = match lane {
             Lane::Health => (&self.health, "health checks"),
             Lane::PublicCall => (&self.public_calls, "calls"),
@@ -120,19 +135,25 @@ impl Gate {
             Lane::Call => (&self.calls, "calls"),
             Lane::Stream => (&self.streams, "streams"),
         };
-        let peer = call.peer();
+        let (peer, is_large) = (call.peer(), has_large_reply(request.uri().path()));
         if lane.is_public() {
-            let place = self.take(pool, peer.ip(), what)?;
-            return Ok((self.services.call(request.map(Body::new)).await, place));
+            let mut places = vec![self.take(pool, peer.ip(), what)?];
+            if is_large {
+                places.push(self.public_large_replies.turn(peer.ip()).await);
+            }
+            return Ok((self.services.call(request.map(Body::new)).await, places));
         }
         let session = self.ca.authenticate(bearer(request.headers()), Some(peer)).await?;
         call.mark_authenticated();
-        let place = self.take(pool, &session.caller.name, what)?;
+        let mut places = vec![self.take(pool, &session.caller.name, what)?];
+        if is_large {
+            places.push(self.large_replies.turn(&session.caller.name).await);
+        }
         let (gate, caller) = (self.clone(), session.caller.name.clone());
         let make_room = move || Ok(gate.take(&gate.large_requests, &caller, "large requests")?);
         request.extensions_mut().insert(session);
         let request = request.map(|body| Body::new(Upload::new(body, make_room)));
-        Ok((self.services.call(request).await, place))
+        Ok((self.services.call(request).await, places))
     }
 
     fn take(&self, pool: &Pool, holder: impl Hash, what: &str) -> Result<Place, Error> {

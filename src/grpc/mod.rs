@@ -11,7 +11,6 @@ mod gate;
 mod identity;
 mod listener;
 mod parse;
-mod pool;
 mod render;
 mod services;
 mod status;

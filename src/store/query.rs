@@ -49,7 +49,10 @@ pub struct AuditQuery {
 
 /// The most entries read for one page, so that a rare filter cannot tie the store up.
 pub const MAX_SCAN: usize = 4096;
-const SCAN_STEP: usize = 512;
+/// Few, since an entry with the longest names takes over 50 KB.
+const SCAN_STEP: usize = 64;
+/// A page ends once its entries weigh this much, which keeps a reply under gRPC's usual 4 MiB.
+const PAGE_BYTES: usize = 512 << 10;
 
 impl CertificateQuery {
     pub(super) async fn run(&self, backend: &dyn Backend) -> Result<Page<Record>> {
@@ -62,7 +65,8 @@ impl CertificateQuery {
             records.dedup_by_key(|record| record.serial);
             Ok(records.into_iter().take(limit).map(|record| (record.serial.0, record)).collect())
         };
-        page(self.page_token.as_deref(), self.limit, scan, |record| self.matches(record)).await
+        let weigh = |record: &Record| self.matches(record).then(|| record.certificate.der().len());
+        page(self.page_token.as_deref(), self.limit, scan, weigh).await
     }
 
     /// Indexes that between them hold every match.
@@ -107,7 +111,11 @@ impl AuditQuery {
             let events = backend.events(from, end.min(EventKey(before)), limit).await?;
             Ok(events.into_iter().map(|(key, event)| (key.0, event)).collect())
         };
-        page(self.page_token.as_deref(), self.limit, scan, |event| self.matches(event)).await
+        let weigh = |event: &AuditEvent| {
+            let names = event.names.iter().map(|name| name.to_string().len());
+            self.matches(event).then(|| event.reason.len() + names.sum::<usize>())
+        };
+        page(self.page_token.as_deref(), self.limit, scan, weigh).await
     }
 
     fn matches(&self, event: &AuditEvent) -> bool {
@@ -125,11 +133,12 @@ fn cover(names: &[Name], wanted: &Name) -> bool {
 }
 
 /// Fills a page from a scan by falling key. The page token is the last key dealt with.
+/// `weigh` gives the bytes of an entry that belongs in the page.
 async fn page<const N: usize, T, Scanned>(
     token: Option<&str>,
     limit: usize,
     scan: impl Fn([u8; N], usize) -> Scanned,
-    matches: impl Fn(&T) -> bool,
+    weigh: impl Fn(&T) -> Option<usize>,
 ) -> Result<Page<T>>
 where
     Scanned: Future<Output = Result<Vec<([u8; N], T)>>>,
@@ -139,18 +148,19 @@ where
         hex::decode_to_slice(token, &mut cursor).map_err(|_| StoreError::BadPageToken)?;
     }
     let limit = limit.clamp(1, MAX_SCAN);
-    let mut items = Vec::new();
+    let (mut items, mut bytes) = (Vec::new(), 0);
     // One more than the limit tells whether another page follows.
-    let mut step = limit + 1;
+    let mut step = SCAN_STEP.min(limit + 1);
     let mut scanned = 0;
     'scan: while scanned < MAX_SCAN {
         let found = scan(cursor, step).await?;
         let is_last = found.len() < step;
         for (key, item) in found {
-            if matches(&item) {
-                if items.len() == limit {
+            if let Some(weight) = weigh(&item) {
+                if items.len() == limit || bytes >= PAGE_BYTES {
                     break 'scan;
                 }
+                bytes += weight;
                 items.push(item);
             }
             cursor = key;

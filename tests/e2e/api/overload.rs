@@ -43,20 +43,22 @@ fn floods_are_refused_while_others_are_served_and_memory_stays_flat() {
     let token = token.unwrap().secret;
 
     let mut after_first_round = None;
-    for _ in 0..rounds(1) {
+    for _ in 0..rounds(2) {
         let flooder = Client::new(&service, Some(&token));
         ten_times_the_usual_callers(&flooder);
         calls_that_never_finish(&service, &flooder);
         large_requests(&service, &flooder);
         rsa_keys(&service, &flooder);
+        large_pages(&service, &flooder);
         bad_tokens(&service);
         streams(&service);
         idle_connections(&service);
 
-        let resident = resident_mib(&service);
-        println!("{resident} MiB resident");
+        let (resident, peak) = (resident_mib(&service), mib(&service, "VmHWM:"));
+        println!("{resident} MiB resident, {peak} MiB at most");
         let baseline = *after_first_round.get_or_insert(resident);
-        assert!(resident < 300 && resident < baseline + 100, "{baseline} MiB, then {resident} MiB");
+        assert!(peak < 300, "{peak} MiB");
+        assert!(resident < baseline + 50, "{baseline} MiB, then {resident} MiB");
     }
     assert!(metrics(&service)[r#"refusals_total{reason="overloaded"}"#] > 0.0);
     assert!(service.terminate().success());
@@ -148,7 +150,30 @@ fn rsa_keys(service: &Service, flooder: &Client) {
         (0..500).map(|_| issue(flooder.clone(), request.clone())).collect();
     let excess = std::iter::from_fn(|| finish(calls.next())).find(Result::is_err);
     refused(excess.expect("some are refused"), Code::ResourceExhausted);
+    let modest = IssueCertificateRequest { key_algorithm: "rsa-2048".into(), ..request };
+    Client::admin(service).issued(modest);
     others_are_served(service);
+}
+
+/// The client takes no reply over 4 MiB, as most do.
+fn large_pages(service: &Service, flooder: &Client) {
+    let label = "x".repeat(59);
+    let dns_names = (0..100).map(|n| format!("{label}.{label}.{label}.{label}{n}.shop.svc"));
+    let request = IssueCertificateRequest { dns_names: dns_names.collect(), ..Default::default() };
+    let admin = Client::admin(service);
+    let serials: Vec<_> = (0..100).map(|_| admin.issued(request.clone()).serial).collect();
+
+    let filter = ListCertificatesRequest { page_size: 500, ..Default::default() };
+    let list = async |_| {
+        let mut client = CertificateServiceClient::new(admin.0.clone());
+        let page = client.list_certificates(filter.clone()).await.unwrap().into_inner();
+        assert!(!page.certificates.is_empty() && !page.next_page_token.is_empty());
+    };
+    finish(join_all((0..64).map(list)));
+    flooder.list_certificates(Default::default()).unwrap();
+    let name = request.dns_names[0].clone();
+    let listed = admin.certificates(ListCertificatesRequest { name, ..filter });
+    assert!(listed.iter().map(|it| &it.serial).take(serials.len()).eq(serials.iter().rev()));
 }
 
 fn bad_tokens(service: &Service) {
@@ -227,7 +252,11 @@ fn idle_connections(service: &Service) {
 }
 
 fn resident_mib(service: &Service) -> u64 {
+    mib(service, "VmRSS:")
+}
+
+fn mib(service: &Service, field: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", service.process().id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024
 }

@@ -72,7 +72,8 @@ fn refusals_are_reported_and_met_with_backoff() {
     let service = builder.args(["--kubeconfig", "kubeconfig"]).start();
     settle(&service);
 
-    for (round, code) in (0..rounds(1)).flat_map(|round| [(round, 429), (round, 410)]) {
+    for (round, code) in (0..rounds(1)).flat_map(|round| [429, 410, 403].map(|code| (round, code)))
+    {
         let began = Instant::now();
         relay.answer(Some(code));
         let name = format!("default/during-{code}-{round}");

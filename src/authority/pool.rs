@@ -6,10 +6,17 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use tokio::sync::Notify;
+
 /// Places for calls under way. A holder gets one only while it holds fewer than are free, so the
 /// first to flood the pool stops at a half, and the second at a quarter.
 #[derive(Clone)]
-pub struct Pool(Arc<Mutex<Places>>);
+pub struct Pool(Arc<Shared>);
+
+struct Shared {
+    places: Mutex<Places>,
+    freed: Notify,
+}
 
 struct Places {
     free: usize,
@@ -19,7 +26,8 @@ struct Places {
 
 impl Pool {
     pub fn new(size: usize) -> Self {
-        Self(Arc::new(Mutex::new(Places { free: size, held: HashMap::new() })))
+        let places = Mutex::new(Places { free: size, held: HashMap::new() });
+        Self(Arc::new(Shared { places, freed: Notify::new() }))
     }
 
     pub fn take(&self, holder: impl Hash) -> Option<Place> {
@@ -33,8 +41,19 @@ impl Pool {
         Some(Place { pool: self.clone(), holder })
     }
 
+    /// Waits for a place. The caller bounds how many may wait.
+    pub async fn turn(&self, holder: impl Hash) -> Place {
+        loop {
+            let freed = self.0.freed.notified();
+            match self.take(&holder) {
+                Some(place) => return place,
+                None => freed.await,
+            }
+        }
+    }
+
     fn places(&self) -> MutexGuard<'_, Places> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.places.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -54,11 +73,15 @@ impl Drop for Place {
                 held.remove();
             }
         }
+        drop(places);
+        self.pool.0.freed.notify_waiters();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
 
     fn flood(pool: &Pool, holder: &str) -> Vec<Place> {
@@ -74,6 +97,17 @@ mod tests {
         drop(floods);
         assert!(pool.places().held.is_empty());
         assert_eq!(flood(&pool, "c").len(), 32);
+    }
+
+    #[test]
+    fn a_newcomer_has_its_turn_before_the_rest_of_a_flood() {
+        let pool = Pool::new(2);
+        let held = flood(&pool, "a");
+        let mut waiting = Box::pin(pool.turn("a"));
+        assert!((&mut waiting).now_or_never().is_none());
+        assert!(pool.turn("b").now_or_never().is_some());
+        drop(held);
+        assert!(waiting.now_or_never().is_some());
     }
 
     #[test]
