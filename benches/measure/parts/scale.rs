@@ -1,6 +1,6 @@
 //! A store of a million records against one of a tenth the size.
 
-use std::time::Instant;
+use std::{collections::BTreeSet, time::Instant};
 
 use service_ca::proto::{
     GetCertificateRequest, ListCertificatesRequest,
@@ -25,9 +25,9 @@ pub async fn measure(bench: &Bench) {
     let few = load.names().count() * PAGE;
     let mut stores =
         [Store::fill(bench, &load, few).await, Store::fill(bench, &load, few * 10).await];
-    let filling_peak = peak_memory(stores[1].service.process());
-    stores[0].restart(bench);
-    let ready = stores[1].restart(bench);
+    for store in &mut stores {
+        store.crash(bench);
+    }
 
     // The stores take turns. No round looks up what an earlier one has brought into the cache.
     let [mut by_serial, mut by_name, mut rates] = [(); 3].map(|()| [Vec::new(), Vec::new()]);
@@ -54,9 +54,11 @@ pub async fn measure(bench: &Bench) {
         let measured = format!("{time:.2} ms, against {small:.2} ms");
         judged(format!("{large}: lookup by {key}"), measured, "at most twice", time <= small * 2.0);
     }
-    let measured = format!("{:.2} s after a crash, {:.2} s after a stop", ready[0], ready[1]);
-    judged(format!("{large}: ready"), measured, "in 3 s", ready.iter().all(|time| *time <= 3.0));
-    let peak = peak_memory(stores[1].service.process()).max(filling_peak);
+    let replayed = few * 4 / 5;
+    let ready = stores[1].time_replay(bench, &load, replayed).await;
+    let measured = format!("{ready:.2} s, replaying {replayed}");
+    judged(format!("{large}: ready"), measured, "in 3 s", ready <= 3.0);
+    let peak = peak_memory(stores[1].service.process()).max(stores[1].earlier_peak);
     judged(
         format!("{large}: peak memory"),
         format!("{peak:.0} MiB"),
@@ -79,6 +81,8 @@ struct Store {
     serials: Vec<String>,
     /// The slowest call that filled it, in milliseconds.
     slowest: f64,
+    /// The most memory that a process before this one took, in MiB.
+    earlier_peak: f64,
 }
 
 impl Store {
@@ -98,20 +102,32 @@ impl Store {
             let newest = client.list_certificates(service.as_admin(newest)).await.unwrap();
             serials.push(newest.into_inner().certificates.remove(0).serial);
         }
-        Self { service, client, requester, serials, slowest }
+        Self { service, client, requester, serials, slowest, earlier_peak: 0.0 }
     }
 
-    /// Moves it to the servers' core. Returns the seconds until ready of two restarts: sled
-    /// replays all that was written since it was last opened.
-    fn restart(&mut self, bench: &Bench) -> [f64; 2] {
+    /// Kills it and starts it on the servers' core. Returns the seconds until it is ready.
+    fn crash(&mut self, bench: &Bench) -> f64 {
+        self.earlier_peak = self.earlier_peak.max(peak_memory(self.service.process()));
         self.service.kill();
         self.client = CertificateServiceClient::new(self.service.channel());
-        [(); 2].map(|()| {
-            bench.machine.pinned(|| self.service.respawn());
-            let start = Instant::now();
-            self.service.wait_ready();
-            start.elapsed().as_secs_f64()
-        })
+        bench.machine.pinned(|| self.service.respawn());
+        let start = Instant::now();
+        self.service.wait_ready();
+        start.elapsed().as_secs_f64()
+    }
+
+    /// The seconds until ready with that many certificates written since sled was last opened.
+    async fn time_replay(&mut self, bench: &Bench, load: &Load, certificates: usize) -> f64 {
+        self.crash(bench);
+        // sled names its saved page table by the position in the log.
+        let folder = self.service.data_dir().join("store");
+        let files = || -> BTreeSet<_> {
+            folder.read_dir().unwrap().map(|file| file.unwrap().file_name()).collect()
+        };
+        let before = files();
+        load.for_calls(&mut self.requester.callers(&self.service, 1), certificates).await;
+        assert_eq!(files(), before, "sled was reopened, so fewer would be replayed");
+        self.crash(bench)
     }
 
     async fn time_serials(&mut self, round: usize) -> f64 {
