@@ -24,6 +24,7 @@ declare -A packages=(
   [psql]=conda:postgresql
   [shellcheck]=conda:shellcheck
   [lint_pkix_cert]=pypi:pkilint==0.13.*
+  [cfssl]=debian:golang-cfssl
   [promtool]=debian:prometheus
   [cargo]=system:rustup
   [curl]=system:curl

@@ -3,6 +3,7 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use rcgen::{Attribute, CertificateParams, DnType, DnValue};
+use serde_json::{Value, json};
 use yasna::models::ObjectIdentifier;
 
 use super::*;
@@ -83,6 +84,20 @@ fn requests_from_keytool_are_accepted() {
         let pem =
             shop.run(&format!("{keytool} -certreq {signature} -ext san=dns:a.svc,ip:10.0.0.1"));
         assert_eq!(names(&Csr::parse(&pem).unwrap()), ["a.svc", "10.0.0.1"]);
+    }
+}
+
+#[test]
+fn requests_from_go_are_accepted() {
+    let shop = Workshop::new();
+    for (algorithm, size) in [("ecdsa", 256), ("ecdsa", 384), ("ecdsa", 521), ("rsa", 2048)] {
+        let key = json!({"algo": algorithm, "size": size});
+        let wanted = json!({"CN": "go", "hosts": ["a.svc", "10.0.0.1"], "key": key});
+        shop.write("wanted", wanted.to_string());
+        let printed = shop.run("cfssl genkey -loglevel 3 wanted");
+        let made: Value = serde_json::from_str(&printed).unwrap();
+        let csr = Csr::parse(made["csr"].as_str().unwrap()).unwrap();
+        assert_eq!(names(&csr), ["a.svc", "10.0.0.1"], "{key}");
     }
 }
 
