@@ -1,3 +1,7 @@
+/// glibc's allocator fragments under repeated floods, so that memory creeps up with no leak.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 fn main() -> std::process::ExitCode {
     service_ca::run()
 }

@@ -29,6 +29,7 @@ declare -A packages=(
   [cargo]=system:rustup
   [curl]=system:curl
   [git]=system:git
+  [make]=conda:make
   [setpriv]=system:util-linux
   [unshare]=system:util-linux
 )
