@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
@@ -55,10 +56,22 @@ impl Tree {
                 outcome => break outcome?,
             }
         };
+        let log = File::open(path.join("db"))?;
+        if let Err(cause) = write_through(&log) {
+            static WARN: Once = Once::new();
+            WARN.call_once(|| {
+                tracing::warn!(
+                    %cause,
+                    "the store's file system refuses synchronous files, so a power cut can damage \
+                     the store: keep it on ext4, XFS or Btrfs, or use PostgreSQL",
+                );
+            });
+        }
+        log.sync_all()?;
         // sled syncs neither its settings nor the names of its files.
         file::sync(&path.join("conf"))?;
         file::sync(path)?;
-        Ok(Self { raw, log: File::open(path.join("db"))? })
+        Ok(Self { raw, log })
     }
 
     /// Applies the batch atomically and durably.
@@ -107,6 +120,13 @@ impl Tree {
     pub fn size(&self) -> Result<u64> {
         Ok(self.raw.size_on_disk()?)
     }
+}
+
+/// Has the kernel sync each write to the log, as `chattr +S` does. sled takes whatever it has
+/// written for durable, and says so in later segments' headers. It writes during reads too, when it
+/// splits a page, so a sync after each commit would leave holes that its recovery skips.
+fn write_through(log: &File) -> rustix::io::Result<()> {
+    ioctl_setflags(log, ioctl_getflags(log)? | IFlags::SYNC)
 }
 
 impl Entry {

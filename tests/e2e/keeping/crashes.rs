@@ -1,12 +1,28 @@
 //! kill -9 at random moments.
 
-use std::{thread::sleep, time::Duration};
+use std::{fs::File, thread::sleep, time::Duration};
+
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 
 use super::{
     load::{Acknowledged, Load},
     *,
 };
 use crate::harness::{eventually, rounds, seed};
+
+/// Without this, about one power cut in fifty under `tests/power-cut` damages the store.
+#[test]
+fn each_write_to_the_log_is_synced_or_a_warning_says_that_it_cannot_be() {
+    let service = Service::start(&[]);
+    let sample = File::create(service.dir().join("sample")).unwrap();
+    let possible =
+        ioctl_getflags(&sample).and_then(|flags| ioctl_setflags(&sample, flags | IFlags::SYNC));
+
+    let log = File::open(service.data_dir().join("store/db")).unwrap();
+    let synced = ioctl_getflags(log).is_ok_and(|flags| flags.contains(IFlags::SYNC));
+    assert_eq!(synced, possible.is_ok());
+    assert_eq!(service.log().contains("refuses synchronous files"), !synced);
+}
 
 #[test]
 fn whatever_was_acknowledged_outlasts_a_kill() {
