@@ -102,7 +102,7 @@ fn a_root_without_its_key_is_trusted_until_it_is_retired() {
     let before = issue(&service);
 
     let request = json!({"certificate_pem": shop.text("gone.crt"), "trust_only": true});
-    let id = call(&service, IMPORT, request).unwrap()["authorities"][0]["id"].take();
+    let id = call(&service, IMPORT, request).unwrap()["authorities"][0]["id"].clone();
     let during = issue(&service);
     assert_eq!(during.authority, before.authority);
     assert_eq!(during.bundle, before.bundle.clone() + &shop.text("gone.crt"));

@@ -35,7 +35,7 @@ fn the_service_owns_the_given_configurations_and_fights_nobody() {
     assert_eq!(created(VALIDATING, "shop-advice"), service.bundle());
 
     // Others add what the file does not give.
-    let mut theirs = advice()["webhooks"][0].take();
+    let mut theirs = advice()["webhooks"][0].clone();
     theirs["name"] = json!("theirs.example.com");
     let mut edited = json!(null);
     writes_nothing(&plane, || {

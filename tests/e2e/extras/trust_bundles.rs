@@ -311,7 +311,7 @@ fn copies_stay_within_the_watched_namespaces_and_can_be_orphaned() {
 #[track_caller]
 fn ready(plane: &ControlPlane, name: &str, reason: &str) -> Value {
     eventually(&format!("the TrustBundle {name} is {reason}"), || {
-        let condition = plane.get("TrustBundle", name)["status"]["conditions"][0].take();
+        let condition = plane.get("TrustBundle", name)["status"]["conditions"][0].clone();
         if condition["reason"] == reason { Ok(condition) } else { Err(condition) }
     })
 }
@@ -321,7 +321,7 @@ fn a_leaked_root_leaves_targets_whose_trust_bundle_has_nothing_to_give() {
     let plane = ControlPlane::start();
     let service = plane.service().start();
     let (leaked, other) = (service.bundle(), root("other"));
-    let id = status(&service)["authorities"][0]["id"].take();
+    let id = status(&service)["authorities"][0]["id"].clone();
     // Retired, so that its compromise changes nothing in the service's own bundle.
     service.cli(&["rotate", "--force"]).ok();
     service.cli(&["retire", id.as_str().unwrap(), "--force"]).ok();
