@@ -1,7 +1,8 @@
 //! A certificate authority for services.
 //!
-//! Programs use [`client`] to call a running CA, and [`proto`] for its messages.
+//! Programs use [`client`] to call a running CA, and [`api`] or [`proto`] for its messages.
 
+pub mod api;
 mod authority;
 mod cli;
 pub mod client;

@@ -9,8 +9,8 @@ use tonic_types::StatusExt;
 
 use super::{Client, Connection, Error, trust::Learnt};
 use crate::{
+    api::{WatchCertificateRequest, WatchCertificateResponse},
     pki::{self, Certificate, Csr, KeyAlgorithm, Name, PrivateKey},
-    proto::{WatchCertificateRequest, WatchCertificateResponse},
 };
 
 /// Keeps a certificate issued for a key that never leaves this process.
@@ -154,7 +154,7 @@ impl Renewer {
             ..self.request.clone()
         };
         let connection = self.client.connect().await?;
-        let mut certificates = connection.certificates();
+        let mut certificates = connection.certificates_api();
         let reply = timeout(PATIENCE, certificates.watch_certificate(request));
         let stream = reply.await.map_err(silent)??.into_inner();
         Ok(Watch { connection, stream, key, opened: Instant::now(), patience: PATIENCE })

@@ -180,7 +180,7 @@ mod tests {
 
     #[test]
     fn only_the_trust_service_is_public_and_every_stream_is_known_as_one() {
-        let files = FileDescriptorSet::decode(crate::proto::DESCRIPTORS).unwrap().file;
+        let files = FileDescriptorSet::decode(crate::api::DESCRIPTORS).unwrap().file;
         let services: Vec<_> = files.iter().flat_map(|file| &file.service).collect();
         assert!(services.len() >= 4);
         for service in services {

@@ -6,14 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::status::shorten;
 use crate::{
+    api,
     authority::{Error, KeySource, NewToken, Order},
     pki::{self, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial, SerialError},
     policy::Role,
-    proto,
     store::{AuditQuery, CertificateQuery},
 };
 
-pub fn order(request: &proto::IssueCertificateRequest) -> Result<Order, Error> {
+pub fn order(request: &api::IssueCertificateRequest) -> Result<Order, Error> {
     let count = request.dns_names.len() + request.ip_addresses.len();
     if count > Names::MAX {
         let field = if request.dns_names.is_empty() { "ip_addresses" } else { "dns_names" };
@@ -40,9 +40,9 @@ pub fn order(request: &proto::IssueCertificateRequest) -> Result<Order, Error> {
 
 /// The order, and the certificate that the caller already holds.
 pub fn standing_order(
-    request: proto::WatchCertificateRequest,
+    request: api::WatchCertificateRequest,
 ) -> Result<(Order, Option<Serial>), Error> {
-    let proto::WatchCertificateRequest {
+    let api::WatchCertificateRequest {
         dns_names,
         ip_addresses,
         csr_pem,
@@ -56,7 +56,7 @@ pub fn standing_order(
         Some(Err(error)) => return Err(invalid("current_serial", error)),
         Some(Ok(serial)) => Some(serial),
     };
-    let request = proto::IssueCertificateRequest {
+    let request = api::IssueCertificateRequest {
         dns_names,
         ip_addresses,
         csr_pem,
@@ -81,7 +81,7 @@ pub fn serial(text: &str) -> Result<Serial, Error> {
 }
 
 pub fn revocation_reason(number: i32) -> Result<RevocationReason, Error> {
-    use proto::RevocationReason as Wire;
+    use api::RevocationReason as Wire;
     Ok(match Wire::try_from(number).map_err(|error| invalid("reason", error))? {
         Wire::Unspecified => RevocationReason::Unspecified,
         Wire::KeyCompromise => RevocationReason::KeyCompromise,
@@ -92,11 +92,11 @@ pub fn revocation_reason(number: i32) -> Result<RevocationReason, Error> {
     })
 }
 
-pub fn new_token(request: proto::CreateTokenRequest) -> Result<NewToken, Error> {
-    let role = match proto::Role::try_from(request.role).map_err(|error| invalid("role", error))? {
-        proto::Role::Unspecified | proto::Role::Requester => Role::Requester,
-        proto::Role::Auditor => Role::Auditor,
-        proto::Role::Admin => Role::Admin,
+pub fn new_token(request: api::CreateTokenRequest) -> Result<NewToken, Error> {
+    let role = match api::Role::try_from(request.role).map_err(|error| invalid("role", error))? {
+        api::Role::Unspecified | api::Role::Requester => Role::Requester,
+        api::Role::Auditor => Role::Auditor,
+        api::Role::Admin => Role::Admin,
     };
     Ok(NewToken {
         name: request.name,
@@ -107,9 +107,7 @@ pub fn new_token(request: proto::CreateTokenRequest) -> Result<NewToken, Error> 
     })
 }
 
-pub fn certificate_query(
-    request: proto::ListCertificatesRequest,
-) -> Result<CertificateQuery, Error> {
+pub fn certificate_query(request: api::ListCertificatesRequest) -> Result<CertificateQuery, Error> {
     Ok(CertificateQuery {
         name: optional("name", &request.name)?,
         requester: text(request.requester),
@@ -123,7 +121,7 @@ pub fn certificate_query(
     })
 }
 
-pub fn audit_query(request: proto::ListAuditEventsRequest) -> Result<AuditQuery, Error> {
+pub fn audit_query(request: api::ListAuditEventsRequest) -> Result<AuditQuery, Error> {
     Ok(AuditQuery {
         name: optional("name", &request.name)?,
         actor: text(request.actor),

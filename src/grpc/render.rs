@@ -3,16 +3,16 @@
 use jiff::Timestamp;
 
 use crate::{
+    api,
     authority::{Described, Issued, Rotation, Sample, Status},
     pki::{self, AuthorityId, Name, RevocationReason},
     policy::{Role, Token},
-    proto,
     rotation::{Authorities, Authority, AuthorityState, Phase, Publication},
     store::{AuditEvent, Revocation},
 };
 
-pub fn issued(issued: Issued) -> proto::IssueCertificateResponse {
-    proto::IssueCertificateResponse {
+pub fn issued(issued: Issued) -> api::IssueCertificateResponse {
+    api::IssueCertificateResponse {
         certificate: Some(certificate(issued.certificate)),
         private_key_pem: issued.key.map(|key| key.to_pem().as_str().into()).unwrap_or_default(),
         bundle_pem: issued.state.bundle.pem().to_owned(),
@@ -22,7 +22,7 @@ pub fn issued(issued: Issued) -> proto::IssueCertificateResponse {
 
 pub fn certificate(
     Described { record, chain, renew_at, untrusted }: Described,
-) -> proto::Certificate {
+) -> api::Certificate {
     let leaf = &record.certificate;
     let (mut dns_names, mut ip_addresses) = (Vec::new(), Vec::new());
     for name in leaf.names() {
@@ -31,7 +31,7 @@ pub fn certificate(
             Name::Ip(address) => ip_addresses.push(address.to_string()),
         }
     }
-    proto::Certificate {
+    api::Certificate {
         serial: record.serial.to_string(),
         chain_pem: pki::chain_pem(&chain),
         dns_names,
@@ -48,25 +48,25 @@ pub fn certificate(
     }
 }
 
-pub fn sample(sample: Sample) -> Vec<proto::Certificate> {
+pub fn sample(sample: Sample) -> Vec<api::Certificate> {
     sample.certificates.into_iter().map(certificate).collect()
 }
 
-pub fn authorities(authorities: &Authorities) -> Vec<proto::Authority> {
+pub fn authorities(authorities: &Authorities) -> Vec<api::Authority> {
     authorities.list.iter().map(authority).collect()
 }
 
-pub fn authority(authority: &Authority) -> proto::Authority {
+pub fn authority(authority: &Authority) -> api::Authority {
     let state = match authority.state {
-        AuthorityState::Prepared => proto::AuthorityState::Prepared,
-        AuthorityState::Active => proto::AuthorityState::Active,
-        AuthorityState::Previous => proto::AuthorityState::Previous,
-        AuthorityState::TrustOnly => proto::AuthorityState::TrustOnly,
-        AuthorityState::Retired => proto::AuthorityState::Retired,
-        AuthorityState::Compromised => proto::AuthorityState::Compromised,
+        AuthorityState::Prepared => api::AuthorityState::Prepared,
+        AuthorityState::Active => api::AuthorityState::Active,
+        AuthorityState::Previous => api::AuthorityState::Previous,
+        AuthorityState::TrustOnly => api::AuthorityState::TrustOnly,
+        AuthorityState::Retired => api::AuthorityState::Retired,
+        AuthorityState::Compromised => api::AuthorityState::Compromised,
     };
-    let active = state == proto::AuthorityState::Active;
-    proto::Authority {
+    let active = state == api::AuthorityState::Active;
+    api::Authority {
         id: authority.id.to_string(),
         state: state.into(),
         certificate_pem: authority.certificate.to_pem(),
@@ -81,16 +81,16 @@ pub fn authority(authority: &Authority) -> proto::Authority {
     }
 }
 
-pub fn rotation(rotation: Rotation) -> proto::Rotation {
+pub fn rotation(rotation: Rotation) -> api::Rotation {
     let phase = match rotation.phase {
-        Phase::Planned => proto::RotationPhase::Planned,
-        Phase::Confirming => proto::RotationPhase::Confirming,
-        Phase::Propagating => proto::RotationPhase::Propagating,
-        Phase::Reissuing => proto::RotationPhase::Reissuing,
-        Phase::Complete => proto::RotationPhase::Complete,
-        Phase::Aborted => proto::RotationPhase::Aborted,
+        Phase::Planned => api::RotationPhase::Planned,
+        Phase::Confirming => api::RotationPhase::Confirming,
+        Phase::Propagating => api::RotationPhase::Propagating,
+        Phase::Reissuing => api::RotationPhase::Reissuing,
+        Phase::Complete => api::RotationPhase::Complete,
+        Phase::Aborted => api::RotationPhase::Aborted,
     };
-    proto::Rotation {
+    api::Rotation {
         authority_id: id(rotation.authority),
         previous_authority_id: id(rotation.previous),
         phase: phase.into(),
@@ -107,13 +107,13 @@ pub fn rotation(rotation: Rotation) -> proto::Rotation {
     }
 }
 
-pub fn token(token: Token) -> proto::Token {
+pub fn token(token: Token) -> api::Token {
     let role = match token.role {
-        Role::Requester => proto::Role::Requester,
-        Role::Auditor => proto::Role::Auditor,
-        Role::Admin => proto::Role::Admin,
+        Role::Requester => api::Role::Requester,
+        Role::Auditor => api::Role::Auditor,
+        Role::Admin => api::Role::Admin,
     };
-    proto::Token {
+    api::Token {
         name: token.name,
         role: role.into(),
         allowed_names: texts(&token.allowed),
@@ -123,8 +123,8 @@ pub fn token(token: Token) -> proto::Token {
     }
 }
 
-pub fn audit_event(event: AuditEvent) -> proto::AuditEvent {
-    proto::AuditEvent {
+pub fn audit_event(event: AuditEvent) -> api::AuditEvent {
+    api::AuditEvent {
         time: instant(event.time),
         actor: event.actor,
         action: event.action,
@@ -136,8 +136,8 @@ pub fn audit_event(event: AuditEvent) -> proto::AuditEvent {
     }
 }
 
-pub fn status(status: Status) -> proto::GetStatusResponse {
-    proto::GetStatusResponse {
+pub fn status(status: Status) -> api::GetStatusResponse {
+    api::GetStatusResponse {
         problems: status.problems,
         ca_id: status.state.authorities.ca_id.clone(),
         generation: status.state.authorities.generation,
@@ -152,20 +152,20 @@ pub fn status(status: Status) -> proto::GetStatusResponse {
     }
 }
 
-fn publication(publication: Publication) -> proto::Publication {
-    let kinds = publication.kinds.into_iter().map(|kind| proto::TargetKind {
+fn publication(publication: Publication) -> api::Publication {
+    let kinds = publication.kinds.into_iter().map(|kind| api::TargetKind {
         kind: kind.kind,
         targets: kind.targets,
         current: kind.current,
         problem: kind.problem.unwrap_or_default(),
     });
-    let lagging = publication.lagging.into_iter().map(|target| proto::LaggingTarget {
+    let lagging = publication.lagging.into_iter().map(|target| api::LaggingTarget {
         kind: target.kind,
         name: target.name,
         reason: target.reason.unwrap_or_default(),
         since: instant(target.since),
     });
-    proto::Publication {
+    api::Publication {
         generation: publication.generation,
         kinds: kinds.collect(),
         lagging: lagging.collect(),
@@ -173,8 +173,8 @@ fn publication(publication: Publication) -> proto::Publication {
     }
 }
 
-fn revocation(revocation: Revocation) -> proto::Revocation {
-    use proto::RevocationReason as Wire;
+fn revocation(revocation: Revocation) -> api::Revocation {
+    use api::RevocationReason as Wire;
     let reason = match revocation.reason {
         RevocationReason::Unspecified => Wire::Unspecified,
         RevocationReason::KeyCompromise => Wire::KeyCompromise,
@@ -183,7 +183,7 @@ fn revocation(revocation: Revocation) -> proto::Revocation {
         RevocationReason::CessationOfOperation => Wire::CessationOfOperation,
         RevocationReason::PrivilegeWithdrawn => Wire::PrivilegeWithdrawn,
     };
-    proto::Revocation {
+    api::Revocation {
         revoked_at: instant(revocation.at),
         reason: reason.into(),
         revoked_by: revocation.by,

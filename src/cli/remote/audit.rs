@@ -5,7 +5,7 @@ use super::{
     input::When,
     output::{Listing, ListingArgs, Row, words},
 };
-use crate::proto::{AuditEvent, ListAuditEventsRequest};
+use crate::api::{AuditEvent, ListAuditEventsRequest};
 
 /// Show who did what and what was refused, newest first
 #[derive(clap::Args)]
@@ -59,7 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
     loop {
         request.page_size = listing.page_size();
         let page = call(&client, request.clone(), |server, request| async move {
-            server.admin().list_audit_events(request).await
+            server.admin_api().list_audit_events(request).await
         })
         .await?;
         if !listing.add(&page.events)? || page.next_page_token.is_empty() {

@@ -6,7 +6,7 @@ use super::{
     connection::{ConnectionArgs, call},
     output::{OutputArgs, print_json, say},
 };
-use crate::{cli::storage::write_atomically, proto::GetBundleRequest};
+use crate::{api::GetBundleRequest, cli::storage::write_atomically};
 
 /// Print the roots that clients should trust. Needs no token
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let client = args.connection.anonymous()?;
     let bundle = call(&client, GetBundleRequest {}, |server, request| async move {
-        server.trust().get_bundle(request).await
+        server.trust_api().get_bundle(request).await
     })
     .await?;
     let to_file = args.out != Path::new("-");

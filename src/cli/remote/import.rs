@@ -9,9 +9,9 @@ use super::{
     rotation::{RotationArgs, plan, progress, wait},
 };
 use crate::{
+    api::ImportAuthorityRequest,
     client::source::Source,
     pki::{Certificate, PrivateKey, chain_pem},
-    proto::ImportAuthorityRequest,
 };
 
 /// Rotate to an existing CA, or only trust its root
@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> Result<()> {
         dry_run: args.rotation.dry_run,
     };
     let mut imported = call(&client, request, |server, request| async move {
-        server.authorities().import_authority(request).await
+        server.authorities_api().import_authority(request).await
     })
     .await?;
     warn(&imported.warnings);

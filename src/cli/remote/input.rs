@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
 
 use crate::{
+    api::WatchCertificateRequest,
     client::source::Source,
     pki::{self, Certificate, KeyAlgorithm, Name},
-    proto::WatchCertificateRequest,
 };
 
 /// What to have certified, beside the names.

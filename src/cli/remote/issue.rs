@@ -14,10 +14,10 @@ use super::{
     output::{OutputArgs, print_json, say, warn, words},
 };
 use crate::{
+    api::{IssueCertificateRequest, IssueCertificateResponse},
     cli::storage::write_atomically,
     client::{renewal::generate_key, source::Source},
     pki::{Csr, Name, PrivateKey},
-    proto::{IssueCertificateRequest, IssueCertificateResponse},
 };
 
 /// Get a certificate, for a key that is made here and never sent
@@ -86,7 +86,7 @@ async fn issue(args: &Args, folder: Option<&Path>) -> Result<()> {
         key_algorithm: String::new(),
     };
     let issued = call(&client, request, |server, request| async move {
-        server.certificates().issue_certificate(request).await
+        server.certificates_api().issue_certificate(request).await
     })
     .await?;
     warn(&issued.warnings);

@@ -8,7 +8,7 @@ use super::{
     input::When,
     output::{Listing, ListingArgs, Row, table, words},
 };
-use crate::proto::{Certificate, ListCertificatesRequest};
+use crate::api::{Certificate, ListCertificatesRequest};
 
 /// List certificates, newest first
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ pub async fn run(args: Args) -> Result<()> {
             request.page_size = listing.page_size();
         }
         let mut page = call(&client, request.clone(), |server, request| async move {
-            server.certificates().list_certificates(request).await
+            server.certificates_api().list_certificates(request).await
         })
         .await?;
         page.certificates.retain(|found| day.is_none_or(|start| was_in_force(found, start)));

@@ -4,7 +4,7 @@ use super::{
     connection::{ConnectionArgs, call},
     output::remark,
 };
-use crate::proto::ResumeWritesRequest;
+use crate::api::ResumeWritesRequest;
 
 /// Call a move off: let a store that `backup --final` has stopped take writes again
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     call(&args.connection.client()?, ResumeWritesRequest {}, |server, request| async move {
-        server.admin().resume_writes(request).await
+        server.admin_api().resume_writes(request).await
     })
     .await?;
     remark("This store takes writes.");

@@ -6,7 +6,7 @@ use super::{
     list::sample,
     output::{OutputArgs, print_json, remark, say, warn, words},
 };
-use crate::proto::RetireAuthorityRequest;
+use crate::api::RetireAuthorityRequest;
 
 /// Take a previous or trust-only root out of the bundle, and destroy its key
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut authorities = connect(&args.connection.client()?).await?.authorities();
+    let mut authorities = connect(&args.connection.client()?).await?.authorities_api();
     let Args { id, force, dry_run, .. } = args;
     let request = RetireAuthorityRequest { authority_id: id.clone(), force, dry_run };
     let retired = match authorities.retire_authority(request.clone()).await {

@@ -5,7 +5,7 @@ use super::{
     input,
     output::{OutputArgs, print_json, say, words},
 };
-use crate::proto::{RevocationReason, RevokeCertificateRequest};
+use crate::api::{RevocationReason, RevokeCertificateRequest};
 
 /// Put a certificate on its authority's CRL, and have its holder replace it
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ pub async fn run(args: Args) -> Result<()> {
     let serial = input::serial(&args.certificate).await?;
     let request = RevokeCertificateRequest { serial, reason: reason.into() };
     let revoked = call(&args.connection.client()?, request, |server, request| async move {
-        server.certificates().revoke_certificate(request).await
+        server.certificates_api().revoke_certificate(request).await
     })
     .await?;
     if args.output.is_json() {

@@ -9,11 +9,11 @@ use super::{
     rotation::{RotationArgs, keep_trusting, plan, progress, wait},
 };
 use crate::{
-    client::Client,
-    proto::{
+    api::{
         AbortRotationRequest, AuthorityState, ListAuthoritiesRequest, RotateAuthorityRequest,
         RotateAuthorityResponse,
     },
+    client::Client,
 };
 
 /// Replace the root, without failing a handshake
@@ -91,7 +91,7 @@ async fn rotate(
     request: RotateAuthorityRequest,
 ) -> Result<RotateAuthorityResponse> {
     call(client, request, |server, request| async move {
-        let response = server.authorities().rotate_authority(request).await?;
+        let response = server.authorities_api().rotate_authority(request).await?;
         // The rotation has begun, and must be reported even if this fails.
         let _ = keep_trusting(client, &server).await;
         Ok(response)
@@ -101,7 +101,7 @@ async fn rotate(
 
 async fn active_id(client: &Client) -> Result<String> {
     let listed = call(client, ListAuthoritiesRequest {}, |server, request| async move {
-        server.authorities().list_authorities(request).await
+        server.authorities_api().list_authorities(request).await
     })
     .await?;
     let mut authorities = listed.authorities.into_iter();
@@ -123,7 +123,7 @@ async fn confirm(client: &Client, request: &RotateAuthorityRequest) -> Result<()
 }
 
 async fn abort(client: &Client, output: &OutputArgs) -> Result<()> {
-    let mut authorities = connect(client).await?.authorities();
+    let mut authorities = connect(client).await?.authorities_api();
     let aborted = authorities.abort_rotation(AbortRotationRequest::default()).await;
     let aborted = aborted.map_err(explain)?.into_inner();
     if output.is_json() {

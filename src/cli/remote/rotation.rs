@@ -12,12 +12,12 @@ use super::{
     output::{plain, remark, words},
 };
 use crate::{
-    client::{Client, Connection, Error},
-    pki::{self, Certificate},
-    proto::{
+    api::{
         AuthorityState, GetBundleRequest, GetStatusRequest, GetStatusResponse, Rotation,
         RotationPhase,
     },
+    client::{Client, Connection, Error},
+    pki::{self, Certificate},
 };
 
 /// What `rotate` and `import` have in common.
@@ -95,7 +95,7 @@ pub fn progress(rotation: &Rotation) -> String {
 /// Takes the bundle over a connection that is already verified. After a compromise, the CA file
 /// verifies no new one.
 pub async fn keep_trusting(client: &Client, server: &Connection) -> Result<(), Error> {
-    let bundle = server.trust().get_bundle(GetBundleRequest {}).await?.into_inner();
+    let bundle = server.trust_api().get_bundle(GetBundleRequest {}).await?.into_inner();
     let roots = Certificate::parse_all(bundle.bundle_pem.as_bytes())
         .map_err(|cause| Error::Unusable(cause.to_string()))?;
     client.trust().learn(server, roots, bundle.ca_id, bundle.generation).map(drop)
@@ -121,7 +121,7 @@ pub async fn wait(client: &Client, mut rotation: Rotation) -> Result<Rotation> {
         let status = client.call(|server| async move {
             // A failure here shows in the next call, or is a replica that lags for a moment.
             let _ = keep_trusting(client, &server).await;
-            server.admin().get_status(GetStatusRequest {}).await
+            server.admin_api().get_status(GetStatusRequest {}).await
         });
         line = match status.await {
             Ok(status) => {

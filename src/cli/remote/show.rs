@@ -5,7 +5,7 @@ use super::{
     input,
     output::{OutputArgs, print_json, say, table, words},
 };
-use crate::proto::GetCertificateRequest;
+use crate::api::GetCertificateRequest;
 
 /// Show what is on record about a certificate
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let request = GetCertificateRequest { serial: input::serial(&args.certificate).await? };
     let found = call(&args.connection.client()?, request, |server, request| async move {
-        server.certificates().get_certificate(request).await
+        server.certificates_api().get_certificate(request).await
     })
     .await?;
     if args.output.is_json() {

@@ -9,7 +9,7 @@ use super::{
     output::{OutputArgs, table, words},
     rotation::progress,
 };
-use crate::proto::{Authority, AuthorityState, GetStatusRequest, GetStatusResponse, Publication};
+use crate::api::{Authority, AuthorityState, GetStatusRequest, GetStatusResponse, Publication};
 
 /// Show how the CA is doing. Exits with 1 when a person is needed
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ const BAR_WIDTH: usize = 24;
 pub async fn run(args: Args) -> Result<ExitCode> {
     let client = args.connection.client()?;
     let status = call(&client, GetStatusRequest {}, |server, request| async move {
-        server.admin().get_status(request).await
+        server.admin_api().get_status(request).await
     })
     .await?;
     args.output.conclude(&status, describe(&status), status.problems.is_empty())

@@ -9,8 +9,8 @@ use super::{
     output::{OutputArgs, print_json, remark, say, table, words},
 };
 use crate::{
+    api::{self, CreateTokenRequest, DeleteTokenRequest, ListTokensRequest, Token},
     cli::offline,
-    proto::{self, CreateTokenRequest, DeleteTokenRequest, ListTokensRequest, Token},
 };
 
 /// Make, list and delete the tokens that callers present
@@ -77,9 +77,9 @@ enum Role {
 
 async fn create(args: CreateArgs) -> Result<()> {
     let role = match args.role {
-        Role::Requester => proto::Role::Requester,
-        Role::Auditor => proto::Role::Auditor,
-        Role::Admin => proto::Role::Admin,
+        Role::Requester => api::Role::Requester,
+        Role::Auditor => api::Role::Auditor,
+        Role::Admin => api::Role::Admin,
     };
     let request = CreateTokenRequest {
         name: args.name,
@@ -89,7 +89,7 @@ async fn create(args: CreateArgs) -> Result<()> {
         lifetime: args.lifetime.unwrap_or_default(),
     };
     let server = connect(&args.connection.client()?).await?;
-    let created = server.admin().create_token(request).await.map_err(explain)?.into_inner();
+    let created = server.admin_api().create_token(request).await.map_err(explain)?.into_inner();
     if args.output.is_json() {
         return Ok(print_json(&created)?);
     }
@@ -111,7 +111,7 @@ struct ListArgs {
 async fn list(args: ListArgs) -> Result<()> {
     let client = args.connection.client()?;
     let listed = call(&client, ListTokensRequest {}, |server, request| async move {
-        server.admin().list_tokens(request).await
+        server.admin_api().list_tokens(request).await
     })
     .await?;
     if args.output.is_json() {
@@ -125,7 +125,7 @@ async fn list(args: ListArgs) -> Result<()> {
             words::time(token.created_at),
             token.expires_at.map_or("never".into(), |end| words::moment(Some(end))),
             match token.role() {
-                proto::Role::Admin => "any name".into(),
+                api::Role::Admin => "any name".into(),
                 _ => token.allowed_names.join(", ") + client_auth,
             },
         ]
@@ -150,7 +150,7 @@ async fn delete(args: DeleteArgs) -> Result<()> {
     let server = connect(&args.connection.client()?).await?;
     let name = args.name;
     server
-        .admin()
+        .admin_api()
         .delete_token(DeleteTokenRequest { name: name.clone() })
         .await
         .map_err(explain)?;

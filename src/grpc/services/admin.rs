@@ -5,8 +5,8 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, open};
 use crate::{
+    api::{servers::admin_service_server::AdminService, *},
     grpc::{parse, render},
-    proto::{admin_service_server::AdminService, *},
 };
 
 #[tonic::async_trait]

@@ -4,9 +4,9 @@ use tonic::{Request, Response};
 
 use super::{Answer, Api, open};
 use crate::{
+    api::{servers::authority_service_server::AuthorityService, *},
     authority::{Import, Rotate},
     grpc::{parse, render},
-    proto::{authority_service_server::AuthorityService, *},
 };
 
 #[tonic::async_trait]

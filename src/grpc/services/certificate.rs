@@ -5,8 +5,8 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, open};
 use crate::{
+    api::{servers::certificate_service_server::CertificateService, *},
     grpc::{parse, render},
-    proto::{certificate_service_server::CertificateService, *},
 };
 
 #[tonic::async_trait]

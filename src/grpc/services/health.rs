@@ -9,7 +9,7 @@ use tonic_health::pb::{
 };
 
 use super::{Answer, Api};
-use crate::proto::{
+use crate::api::servers::{
     admin_service_server, authority_service_server, certificate_service_server,
     trust_service_server,
 };

@@ -12,14 +12,14 @@ use tonic_reflection::server::{Builder as Reflection, Error as ReflectionError};
 use tower::ServiceExt;
 
 use crate::{
+    api::{
+        self, servers::admin_service_server::AdminServiceServer,
+        servers::authority_service_server::AuthorityServiceServer,
+        servers::certificate_service_server::CertificateServiceServer,
+        servers::trust_service_server::TrustServiceServer,
+    },
     authority::{Ca, Error, Session},
     pki::Names,
-    proto::{
-        self, admin_service_server::AdminServiceServer,
-        authority_service_server::AuthorityServiceServer,
-        certificate_service_server::CertificateServiceServer,
-        trust_service_server::TrustServiceServer,
-    },
 };
 
 const MAX_MESSAGE: usize = 1024 * 1024;
@@ -75,7 +75,7 @@ impl Services {
 
 fn reflection() -> Reflection<'static> {
     Reflection::configure()
-        .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(api::DESCRIPTORS)
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         // With these grpcurl prints an error's details as fields.
         .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)

@@ -6,10 +6,10 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api};
 use crate::{
+    api::{servers::trust_service_server::TrustService, *},
     authority::{Error, State},
     grpc::parse,
     pki,
-    proto::{trust_service_server::TrustService, *},
 };
 
 #[tonic::async_trait]

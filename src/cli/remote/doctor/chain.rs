@@ -6,13 +6,13 @@ use tonic::Code;
 
 use super::{probe, report::Report};
 use crate::{
-    cli::remote::{connection::explain, output::words},
-    client::{Client, Connection, Error, address::Address},
-    pki::{self, Certificate, Name},
-    proto::{
+    api::{
         self, Authority, AuthorityState, GetBundleRequest, GetCertificateRequest,
         ListAuthoritiesRequest, ListCertificatesRequest,
     },
+    cli::remote::{connection::explain, output::words},
+    client::{Client, Connection, Error, address::Address},
+    pki::{self, Certificate, Name},
 };
 
 pub struct Doctor {
@@ -51,9 +51,9 @@ impl Doctor {
 
     async fn consult(&mut self, client: &Client) -> Result<(), Error> {
         let server = client.connect().await?;
-        let bundle = server.trust().get_bundle(GetBundleRequest {}).await?.into_inner();
+        let bundle = server.trust_api().get_bundle(GetBundleRequest {}).await?.into_inner();
         self.bundle = parse(&bundle.bundle_pem);
-        let listed = server.authorities().list_authorities(ListAuthoritiesRequest {}).await?;
+        let listed = server.authorities_api().list_authorities(ListAuthoritiesRequest {}).await?;
         self.authorities = listed.into_inner().authorities;
         self.server = Some(server);
         Ok(())
@@ -169,10 +169,10 @@ impl Doctor {
     async fn check_record(&mut self, leaf: &Certificate, replace: &str) -> Vec<Certificate> {
         let Some(server) = &self.server else { return Vec::new() };
         let request = GetCertificateRequest { serial: leaf.serial_hex() };
-        let record = match server.certificates().get_certificate(request).await {
+        let record = match server.certificates_api().get_certificate(request).await {
             Ok(found) => found.into_inner().certificate.unwrap_or_default(),
             Err(status) if matches!(status.code(), Code::NotFound | Code::InvalidArgument) => {
-                proto::Certificate::default()
+                api::Certificate::default()
             }
             Err(status) => {
                 self.report.note(format!("its record cannot be read: {}", status.message()));
@@ -199,7 +199,8 @@ impl Doctor {
             page_size: 1,
             ..Default::default()
         };
-        let listed = self.server.as_ref()?.certificates().list_certificates(request).await.ok()?;
+        let listed =
+            self.server.as_ref()?.certificates_api().list_certificates(request).await.ok()?;
         let newest = listed.into_inner().certificates.into_iter().next()?;
         let later = words::instant(newest.not_before)? >= leaf.not_before();
         (later && newest.serial != leaf.serial_hex()).then_some(newest.serial)

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::{is_active, words};
-use crate::proto::*;
+use crate::api::*;
 
 pub trait Json {
     fn json(&self) -> Value;

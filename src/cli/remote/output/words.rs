@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::proto::{AuthorityState, Certificate};
+use crate::api::{AuthorityState, Certificate};
 
 pub fn instant(wire: Option<prost_types::Timestamp>) -> Option<Timestamp> {
     wire.and_then(|wire| Timestamp::new(wire.seconds, wire.nanos).ok())
