@@ -6,6 +6,7 @@ pub mod database;
 mod load;
 mod opening;
 mod power_cut;
+mod released;
 mod replicas;
 mod room;
 
