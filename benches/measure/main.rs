@@ -3,6 +3,7 @@
 // A measurement that goes wrong ends the run.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+#[expect(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/e2e/keeping/database.rs"]
 mod database;
 #[expect(dead_code, unused_imports, reason = "shared with the tests, which use the rest")]

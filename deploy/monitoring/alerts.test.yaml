@@ -13,6 +13,11 @@ tests:
   - {series: 'service_ca_rotation_phase{phase="confirming"}', values: 1x5 0x235}
   - {series: 'service_ca_rotation_phase{phase="reissuing"}', values: 0x15 1x225}
   - {series: service_ca_certificates_expiring, values: 0x240}
+  - {series: service_ca_certificates_expired, values: 0x240}
+  - {series: service_ca_certificates_on_compromised_root, values: 0x240}
+  - {series: service_ca_intermediate_lapsed, values: 0x240}
+  - {series: service_ca_disk_free_bytes, values: 2000000000-1000x240}
+  - {series: service_ca_disk_reserve_bytes, values: 200000000x240}
   - {series: service_ca_publish_lag_seconds, values: 5x240}
   - {series: 'service_ca_watch_healthy{kind="Secret"}', values: 0x2 1x238}
   - {series: service_ca_store_errors_total, values: 0x30 1x210}
@@ -29,6 +34,11 @@ tests:
   - {series: 'service_ca_authority_expiry_timestamp_seconds{state="active"}', values: 2500000x180}
   - {series: 'service_ca_rotation_phase{phase="confirming"}', values: 1x180}
   - {series: service_ca_certificates_expiring, values: 3x180}
+  - {series: service_ca_certificates_expired, values: 1x180}
+  - {series: service_ca_certificates_on_compromised_root, values: 1000x180}
+  - {series: service_ca_intermediate_lapsed, values: 1x180}
+  - {series: service_ca_disk_free_bytes, values: 400000000-1000000x180}
+  - {series: service_ca_disk_reserve_bytes, values: 200000000x180}
   - {series: service_ca_publish_lag_seconds, values: 0+60x180}
   - {series: 'service_ca_watch_healthy{kind="Secret"}', values: 0x180}
   - {series: 'service_ca_watch_healthy{kind="ConfigMap"}', values: 1x180}
@@ -40,6 +50,11 @@ tests:
     exp_samples:
     - {value: 1, labels: '{alertname="ServiceCACannotIssue"}'}
     - {value: 1, labels: '{alertname="ServiceCACertificatesExpiring"}'}
+    - {value: 1, labels: '{alertname="ServiceCACertificatesExpired"}'}
+    - {value: 1, labels: '{alertname="ServiceCACertificatesOnCompromisedRoot"}'}
+    - {value: 1, labels: '{alertname="ServiceCADiskFilling"}'}
+    - {value: 1, labels: '{alertname="ServiceCADiskNearlyFull"}'}
+    - {value: 1, labels: '{alertname="ServiceCAIntermediateLapsed"}'}
     - {value: 1, labels: '{alertname="ServiceCANeedsAttention"}'}
     - {value: 1, labels: '{alertname="ServiceCAOverloaded"}'}
     - {value: 1, labels: '{alertname="ServiceCAPublishingLags"}'}
@@ -47,6 +62,17 @@ tests:
     - {value: 1, labels: '{alertname="ServiceCARotationStuck"}'}
     - {value: 1, labels: '{alertname="ServiceCAStoreErrors"}'}
     - {value: 1, labels: '{alertname="ServiceCAWatchStalled", kind="Secret"}'}
+
+- name: a disk with five days left is announced while it is still mostly free
+  interval: 1m
+  input_series:
+  - {series: service_ca_ready, values: 1x180}
+  - {series: service_ca_disk_free_bytes, values: 2000000000-250000x180}
+  - {series: service_ca_disk_reserve_bytes, values: 200000000x180}
+  promql_expr_test:
+  - expr: count by (alertname) (ALERTS{alertstate="firing"})
+    eval_time: 3h
+    exp_samples: [{value: 1, labels: '{alertname="ServiceCADiskFilling"}'}]
 
 - name: the CA is down when its last replica is unready or gone, and not before
   interval: 1m

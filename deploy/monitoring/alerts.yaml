@@ -38,6 +38,41 @@ groups:
     annotations:
       summary: Certificates are near their end and have no successor. `service-ca status` names them.
 
+  - alert: ServiceCACertificatesExpired
+    expr: max(service_ca_certificates_expired) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: Certificates have expired with no successor. `service-ca status` names them.
+
+  - alert: ServiceCACertificatesOnCompromisedRoot
+    expr: max(service_ca_certificates_on_compromised_root) > 0
+    for: 15m
+    labels: {severity: critical}
+    annotations:
+      summary: Certificates of a compromised root are still out. `service-ca status` names them.
+
+  - alert: ServiceCAIntermediateLapsed
+    expr: max(service_ca_intermediate_lapsed) == 1
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: The imported intermediate has expired, and a self-signed root signs. Import a successor.
+
+  - alert: ServiceCADiskFilling
+    expr: predict_linear(service_ca_disk_free_bytes[6h], 7 * 86400) < service_ca_disk_reserve_bytes
+    for: 2h
+    labels: {severity: warning}
+    annotations:
+      summary: The store's disk will run out within a week. `service-ca status` names the heaviest caller.
+
+  - alert: ServiceCADiskNearlyFull
+    expr: service_ca_disk_free_bytes < 2 * service_ca_disk_reserve_bytes
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: The store's disk is nearly full, and callers are being refused. Enlarge the volume.
+
   - alert: ServiceCAPublishingLags
     expr: max(service_ca_publish_lag_seconds) > 600
     for: 5m

@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
-use super::{Ca, Error, Session, lock};
+use super::{Ca, Error, Session, lock, quota::is_near_reserve};
 use crate::{
     pki::Name,
     policy::{Caller, Role},
@@ -53,23 +54,29 @@ impl Ca {
 
     pub(super) async fn failed(&self, event: AuditEvent, error: &Error) {
         self.0.counters.refused(error);
-        if error.is_refusal() {
-            self.note(event.refusal()).await;
-        }
-    }
-
-    /// Audits a caller who could not show a credential, as far as the allowance goes.
-    pub(super) async fn turned_away(&self, stranger: &Caller, error: &Error) {
-        self.0.counters.refused(error);
         if !error.is_refusal() {
             return;
         }
-        let reason = match lock(&self.0.strangers).take(Instant::now()) {
-            None => return,
-            Some(0) => error.to_string(),
-            Some(unrecorded) => format!("{error} (after {unrecorded} unrecorded refusals)"),
-        };
-        self.note(event(stranger, "authenticate", "", reason).refusal()).await;
+        let has_room = !self.0.store.disk().is_some_and(is_near_reserve);
+        let first = lock(&self.0.refusals).add(event.refusal(), has_room, Instant::now());
+        if let Some(event) = first {
+            self.note(event).await;
+        }
+    }
+
+    /// Writes each count of repeated refusals when it is due.
+    pub(super) async fn count_refusals(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let due = lock(&self.0.refusals).due(Instant::now());
+            stream::iter(due).for_each_concurrent(64, |event| self.note(event)).await;
+        }
+    }
+
+    /// Writes the counts that are not due yet, before the process ends.
+    pub async fn flush_audit(&self) {
+        let pending = lock(&self.0.refusals).drain();
+        stream::iter(pending).for_each_concurrent(64, |event| self.note(event)).await;
     }
 
     /// Records an event whose use case stands or falls without it. The log takes it if the store
@@ -115,6 +122,7 @@ pub(super) fn event(
         names: Vec::new(),
         reason: bounded(reason),
         peer: actor.peer.map(|peer| peer.to_string()).unwrap_or_default(),
+        count: 1,
     }
 }
 
@@ -141,43 +149,5 @@ impl EventExt for AuditEvent {
 
     fn about(self, names: &[Name]) -> Self {
         Self { names: names.iter().take(crate::pki::Names::MAX).cloned().collect(), ..self }
-    }
-}
-
-/// How many events unauthenticated callers may cause: a burst, and then one a minute.
-#[derive(Default)]
-pub(super) struct Allowance {
-    /// When the events recorded so far will have been earned.
-    paid_until: Option<Instant>,
-    unrecorded: u64,
-}
-
-impl Allowance {
-    const EACH: Duration = Duration::from_secs(60);
-    const BURST: u32 = 30;
-
-    /// If an event may be recorded, how many were not since the last one.
-    fn take(&mut self, now: Instant) -> Option<u64> {
-        let paid_until = self.paid_until.map_or(now, |until| until.max(now)) + Self::EACH;
-        if paid_until > now + Self::EACH * Self::BURST {
-            self.unrecorded += 1;
-            return None;
-        }
-        self.paid_until = Some(paid_until);
-        Some(std::mem::take(&mut self.unrecorded))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn strangers_get_a_burst_and_then_one_event_a_minute() {
-        let (mut allowance, start) = (Allowance::default(), Instant::now());
-        assert_eq!((0..1000).filter_map(|_| allowance.take(start)).count(), 30);
-        let later = start + Duration::from_secs(61);
-        assert_eq!(allowance.take(later), Some(970));
-        assert_eq!(allowance.take(later), None);
     }
 }

@@ -22,6 +22,7 @@ impl Ca {
     ) -> Result<BoxStream<'static, Result<BackupChunk, Error>>, Error> {
         const ACTION: &str = "backup";
         self.require(session, Role::Admin, ACTION).await?;
+        self.compared()?;
         let slot = if passphrase.trim().is_empty() {
             Err(Error::invalid("passphrase", "it is empty, and the backup holds the CA's keys"))
         } else {

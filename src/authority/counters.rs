@@ -30,7 +30,15 @@ impl Counters {
         let issued = labelled("source", &["api", "service", "endpoint"]);
         let refusals = labelled(
             "reason",
-            &["invalid", "unauthenticated", "denied", "precondition", "unavailable", "overloaded"],
+            &[
+                "invalid",
+                "unauthenticated",
+                "denied",
+                "precondition",
+                "unavailable",
+                "overloaded",
+                "limited",
+            ],
         );
         let issue_duration = Histogram::new(exponential_buckets(0.000_5, 2.0, 14));
         let (store_errors, revoked) = (Counter::default(), Counter::default());
@@ -69,12 +77,16 @@ impl Counters {
             }
             Error::Halted(_) | Error::Unavailable(_) | Error::Internal(_) => "unavailable",
             Error::Overloaded(_) => "overloaded",
+            Error::Exhausted { .. } => "limited",
         };
         self.refusals.get_or_create(&[("reason", reason)]).inc();
     }
 
     pub(super) fn count_store(&self, error: &StoreError) {
-        if matches!(error, StoreError::Unavailable(_) | StoreError::Damaged { .. }) {
+        if matches!(
+            error,
+            StoreError::Unavailable(_) | StoreError::DiskFull | StoreError::Damaged { .. }
+        ) {
             self.store_errors.inc();
         }
     }

@@ -10,10 +10,11 @@ use super::{
     Ca, Error,
     audit::{event, system},
     founding::new_root,
+    lock,
 };
 use crate::{
     pki::AuthorityId,
-    rotation::{Authorities, ChangeError, Publication, Step, Targets},
+    rotation::{Authorities, Authority, ChangeError, Publication, Step, Targets},
 };
 
 /// A change reaches every replica within this, even if its notification is lost.
@@ -22,9 +23,41 @@ const TICK: Duration = Duration::from_millis(500);
 const CLOCK_JUMP: SignedDuration = SignedDuration::from_secs(2);
 
 impl Ca {
-    /// Never returns. Drop it to stop.
+    /// Returns only if one of the store's tasks has died. Drop it to stop.
     pub async fn run(&self) {
-        tokio::join!(self.follow(), self.rotate_when_due(), self.prune(), self.share_reports());
+        let upkeep = async {
+            tokio::join!(
+                self.follow(),
+                self.rotate_when_due(),
+                self.prune(),
+                self.share_reports(),
+                self.share_streams(),
+                self.count_refusals(),
+                self.watch_disk(),
+                self.0.surveyor.run(&self.0.store, self.watch()),
+            )
+        };
+        tokio::select! {
+            _ = upkeep => {}
+            () = self.0.store.stopped() => {}
+        }
+    }
+
+    async fn watch_disk(&self) {
+        loop {
+            let now = Instant::now();
+            if let Some(disk) = self.0.store.disk() {
+                lock(&self.0.growth).sample(disk, now);
+            }
+            self.0.quotas.forget_idle(now);
+            sleep(Duration::from_secs(60)).await;
+        }
+    }
+
+    /// Whether `authority` may have live leaves whose records were lost.
+    pub(super) fn may_lack_leaves(&self, authority: &Authority, now: Timestamp) -> bool {
+        let gap = self.state().gap.filter(|gap| now < gap.at + self.settings().max_lifetime);
+        gap.is_some_and(|gap| authority.prepared_at <= gap.at)
     }
 
     /// Takes the publisher's word on what the cluster holds.
@@ -66,7 +99,7 @@ impl Ca {
         let (mut changes, mut reports) = (self.watch(), self.0.publication.subscribe());
         let (mut hold, mut failure) = (None, None);
         loop {
-            if *self.can_issue().borrow() {
+            if self.0.mirror.is_working() {
                 let latest = self.advance(&mut hold).await.err();
                 if let Some(error) = latest.as_ref().filter(|_| latest != failure) {
                     tracing::error!(%error, "a step of the rotation failed, and will be tried again");
@@ -139,9 +172,12 @@ impl Ca {
 
     async fn is_needed(&self, id: AuthorityId, hold: &mut Option<Hold>) -> Result<bool, Error> {
         let (state, now) = (self.state(), Timestamp::now());
+        let leaver = state.authorities.find(id).ok_or(ChangeError::Unknown(id))?;
+        if self.may_lack_leaves(leaver, now) {
+            return Ok(true);
+        }
         let basis = (id, state.revocations);
         if !hold.as_ref().is_some_and(|hold| hold.basis == basis && now < hold.until) {
-            let leaver = state.authorities.find(id).ok_or(ChangeError::Unknown(id))?;
             let needy = self.live(state.authorities.needs(leaver)).try_next().await?;
             *hold = needy.map(|record| Hold { basis, until: record.certificate.not_after() });
         }
@@ -155,7 +191,7 @@ impl Ca {
         loop {
             // A clock that jumps ahead must not take live records with it.
             let now = Timestamp::now().min(start.1 + start.0.elapsed());
-            if *self.can_issue().borrow() {
+            if self.0.mirror.is_working() {
                 match self.0.store.prune(now - retention).await {
                     Ok(0) => {}
                     Ok(entries) => tracing::info!(entries, "pruned what was past its retention"),

@@ -1,4 +1,4 @@
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use crate::{pki::CryptoError, policy::Refusal, rotation::ChangeError, store::StoreError};
 
@@ -28,6 +28,9 @@ pub enum Error {
     Unavailable(String),
     #[error("{0}")]
     Overloaded(String),
+    /// The caller has had its share for now.
+    #[error("{why}")]
+    Exhausted { why: String, retry_after: Duration },
     #[error("{0}")]
     Internal(String),
 }
@@ -72,11 +75,14 @@ impl From<StoreError> for Error {
             StoreError::BlockedKey => Self::KeyRevoked,
             StoreError::TokenExists => Self::AlreadyExists(text),
             StoreError::NoSuchToken => Self::NotFound(text),
+            StoreError::LastAdmin | StoreError::TooManyTokens => Self::Precondition(text),
             StoreError::BadPageToken => Self::invalid("page_token", text),
             StoreError::Overloaded => Self::Overloaded(text),
-            StoreError::Stale | StoreError::Frozen | StoreError::Unavailable(_) => {
-                Self::Unavailable(text)
-            }
+            StoreError::Stale
+            | StoreError::Frozen
+            | StoreError::DiskFull
+            | StoreError::WentBack
+            | StoreError::Unavailable(_) => Self::Unavailable(text),
             _ => Self::Internal(text),
         }
     }

@@ -5,13 +5,15 @@ use jiff::Timestamp;
 use super::{
     Error, Published, Settings,
     audit::{event, system},
-    import::check_endpoint,
+    import::{check_crls, check_endpoint},
+    recovery,
     tokens::{FIRST_ADMIN, derived_admin},
 };
 use crate::{
-    pki::{Imported, Issuer, SealKey, random},
+    pki::{Crl, Imported, Issuer, SealKey, random},
+    policy::Token,
     rotation::{Authorities, Authority},
-    store::{Action, Change, Control, Store, StoreError},
+    store::{Action, Change, Control, Gap, GapCause, RecoveryCopy, Store, StoreError},
 };
 
 /// How an empty store begins. By default, with a new root.
@@ -20,11 +22,15 @@ pub struct Founding {
     pub imported: Option<Imported>,
     /// The cluster's CA, if the operator has asked to replace it.
     pub replaces: Option<Published>,
+    /// The last CRL of `imported`.
+    pub crls: Vec<Crl>,
+    /// If set, the CA goes on from this and nothing else is used.
+    pub recovered: Option<RecoveryCopy>,
 }
 
 impl Founding {
     pub(super) async fn load_or_found(
-        self,
+        mut self,
         store: &Store,
         seal: &SealKey,
         settings: &Settings,
@@ -32,14 +38,25 @@ impl Founding {
         if let Some(control) = store.control().await? {
             return Ok(control);
         }
-        let (authorities, reason) = self.authorities(settings).await?;
-        let root = authorities.active().id;
-        let events = vec![event(&system("rotation"), "create-ca", root, reason)];
-        let action = Action::Found { authorities, token: derived_admin(FIRST_ADMIN, seal)?.1 };
-        match store.commit(Change { action, events, despite_freeze: false }).await {
-            Ok(()) => tracing::info!(authority = %root, reason, "created the CA"),
-            // Another replica was first, and its root stands.
-            Err(StoreError::Stale) => {}
+        let token = derived_admin(FIRST_ADMIN, seal)?.1;
+        let outcome = match self.recovered.take() {
+            Some(copy) => {
+                let change = recovery::repair(recovered(copy, token), 0, GapCause::Recovery);
+                let warn = |(): &()| tracing::error!("{}", recovery::describe(GapCause::Recovery));
+                store.commit(change).await.inspect(warn)
+            }
+            None => {
+                let (authorities, reason) = self.authorities(settings).await?;
+                let root = authorities.active().id;
+                let events = vec![event(&system("rotation"), "create-ca", root, reason)];
+                let action = Action::Found { authorities, token };
+                let outcome = store.commit(Change { action, events, despite_freeze: false }).await;
+                outcome.inspect(|()| tracing::info!(authority = %root, reason, "created the CA"))
+            }
+        };
+        match outcome {
+            // If stale, another replica was first, and its root stands.
+            Ok(()) | Err(StoreError::Stale) => {}
             Err(error) => return Err(error.into()),
         }
         store.control().await?.ok_or_else(|| Error::Internal("the store lost the new CA".into()))
@@ -50,7 +67,10 @@ impl Founding {
         let (first, others, reason) = match self.imported {
             Some(imported) => {
                 let first = Authority::imported(&imported, now);
-                for warning in imported.warnings.iter().chain(&check_endpoint(&first, settings)?) {
+                let crls = check_crls(&first, &self.crls, "--initial-crl")
+                    .map_err(|error| Error::invalid("--initial-crl", error))?;
+                let endpoint = check_endpoint(&first, settings)?;
+                for warning in imported.warnings.iter().chain(&endpoint).chain(&crls) {
                     tracing::warn!("{warning}");
                 }
                 (first, imported.others, "imported at first start")
@@ -58,11 +78,38 @@ impl Founding {
             None => (new_root(settings).await?, Vec::new(), "first start"),
         };
         let mut authorities = Authorities::found(new_ca_id()?, first, now);
+        authorities.inherit(authorities.active().id, &self.crls)?;
         if let Some(published) = &self.replaces {
+            if published.dropped_keys.iter().any(|key| authorities.trusts(*key)) {
+                return Err(Error::invalid(
+                    "--initial-cert",
+                    "the cluster has dropped it as compromised",
+                ));
+            }
+            authorities.ban(&published.dropped_keys);
             authorities =
                 authorities.take_over(published.content_hash(), published.roots(), now)?;
         }
         Ok((authorities.trust(&others, now)?, reason))
+    }
+}
+
+/// The copy may be older than the bundle, so it is compared with the cluster like any restore.
+fn recovered(
+    RecoveryCopy { mut authorities, deleted_tokens }: RecoveryCopy,
+    admin: Token,
+) -> Control {
+    authorities.lose_track_of_leaves();
+    Control {
+        version: 0,
+        authorities,
+        authorities_version: 0,
+        tokens: vec![admin],
+        deleted_tokens,
+        revocations: 0,
+        frozen: false,
+        restored: true,
+        gap: Some(Gap { cause: GapCause::Recovery, at: Timestamp::now() }),
     }
 }
 

@@ -4,21 +4,47 @@ use futures::{StreamExt, TryStreamExt, future};
 use jiff::Timestamp;
 use zeroize::Zeroizing;
 
-use super::{Ca, Error, Rotation, Sample, Session, Settings, audit::event, rotate::hurry};
+use super::{
+    Ca, Error, Rotation, Sample, Session, Settings, audit::event, rotate::hurry, state::Amended,
+    status::describe_exception,
+};
 use crate::{
-    pki::{ImportError, Imported, read_roots},
+    pki::{Certificate, Crl, CrlError, ImportError, Imported, read_roots},
     policy::{Caller, Role},
-    rotation::{Authority, Need},
-    store::Record,
+    rotation::{Authorities, Authority, Need},
+    store::{AuditEvent, Record},
 };
 
 pub struct Import {
     pub certificates: Zeroizing<String>,
     pub key: Zeroizing<String>,
+    pub crls: Vec<Crl>,
+    pub allow_dropped_root: bool,
     pub trust_only: bool,
     pub request_id: String,
     pub force: bool,
     pub dry_run: bool,
+}
+
+impl Import {
+    /// `ours` with the dropped ones among `cas` allowed again, if that was asked for.
+    fn except(
+        &self,
+        ours: &Authorities,
+        cas: &[Certificate],
+        caller: &Caller,
+        events: &mut Vec<AuditEvent>,
+        now: Timestamp,
+    ) -> Result<Authorities, Error> {
+        if !self.allow_dropped_root {
+            return Ok(ours.clone());
+        }
+        let next = ours.allow_again(cas, &self.crls, now)?;
+        let keys = next.exceptions.iter().skip(ours.exceptions.len()).flat_map(|it| &it.keys);
+        events
+            .extend(keys.map(|key| event(caller, "import", key, "a dropped key is allowed again")));
+        Ok(next)
+    }
 }
 
 pub struct ImportOutcome {
@@ -53,17 +79,27 @@ impl Ca {
         let roots = read_roots(request.certificates.as_bytes(), Timestamp::now())
             .map_err(refusal)?
             .concat();
+        if !request.crls.is_empty() && !request.allow_dropped_root {
+            return Err(Error::invalid(
+                "crl_pem",
+                "a trust-only root signs no CRL here, so none is kept",
+            ));
+        }
+        let unfit = request.crls.iter().find_map(|crl| crl.check_among(roots.iter()).err());
+        unfit.map_or(Ok(()), |error| Err(Error::invalid("crl_pem", error)))?;
         let amended = self.amend(request.dry_run, |ours, events, now| {
-            let next = ours.trust(&roots, now)?;
+            let next = request.except(ours, &roots, caller, events, now)?.trust(&roots, now)?;
             let added = next.list.iter().filter(|new| new.prepared_generation > ours.generation);
             events.extend(added.map(|added| event(caller, "import", added.id, "trust-only")));
             Ok(next)
         });
-        let mut authorities = amended.await?.after.list;
+        let amended = amended.await?;
+        let (warnings, mut authorities) =
+            (Vec::from_iter(new_exception(&amended)), amended.after.list);
         authorities.retain(|held| {
             !held.has_ended() && held.anchors.iter().any(|root| roots.contains(root))
         });
-        Ok(ImportOutcome { rotation: None, warnings: Vec::new(), authorities })
+        Ok(ImportOutcome { rotation: None, warnings, authorities })
     }
 
     async fn import_signer(
@@ -79,6 +115,13 @@ impl Ca {
         let id = signer.id;
         let mut warnings = imported.warnings.clone();
         warnings.extend(check_endpoint(&signer, self.settings())?);
+        let crl_warning = check_crls(&signer, &request.crls, "--crl");
+        let crl_warning = crl_warning.map_err(|error| Error::invalid("crl_pem", error))?;
+        let has_crl = |known: &Authority| *known.inherited != Default::default();
+        warnings.extend(
+            crl_warning.filter(|_| !self.state().authorities.find(id).is_some_and(has_crl)),
+        );
+        let path: Vec<_> = signer.path().cloned().collect();
         if !signer.is_intermediate() && signer.rotate_at() <= Timestamp::now() {
             warnings.push(
                 "less than a tenth of its life is left: a new root will follow at once".into(),
@@ -98,14 +141,19 @@ impl Ca {
                 }
                 None if ours.active().id == id => ours.recertify(signer.clone())?,
                 None if ours.prepared().is_some_and(|prepared| prepared.id == id) => ours.clone(),
-                None => ours.prepare(signer.clone(), *force, now)?,
+                None => {
+                    let allowing = request.except(ours, &path, caller, events, now)?;
+                    allowing.prepare(signer.clone(), *force, now)?
+                }
             }
             .trust(&imported.others, now)?;
+            next.inherit(id, &request.crls)?;
             next.remember(id, request_id)?;
             events.push(event(caller, "import", id, signer.certificate.subject()));
             hurry(next, id, *force, caller, events, now)
         });
         let amended = amended.await?;
+        warnings.extend(new_exception(&amended));
         let rotation = self.rotation_after(&amended, id, *dry_run).await?;
         let mut authorities = amended.after.list;
         authorities.retain(|held| held.id == id || imported.others.contains(&held.certificate));
@@ -135,7 +183,7 @@ impl Ca {
             Sample::of(stranded.boxed(), ours)
         };
         if !forced && ours.find(signer.id).is_none() {
-            let kept = stranded(Box::new(self.is_kept_fresh())).await?;
+            let kept = stranded(Box::new(self.is_kept_fresh().await?)).await?;
             if kept.count > 0 {
                 return Err(Error::Precondition(format!(
                     "this CA may not sign for certificates that Secrets or open streams hold \
@@ -146,6 +194,26 @@ impl Ca {
         let all = stranded(Box::new(|_| true)).await?;
         Ok((all.count > 0).then(|| format!("this CA cannot renew live certificates {all}")))
     }
+}
+
+fn new_exception(Amended { before, after }: &Amended) -> Option<String> {
+    describe_exception(after.exceptions.get(before.authorities.exceptions.len())?, Timestamp::now())
+}
+
+/// Refuses CRLs of strangers, and warns if none is the signer's own.
+pub(super) fn check_crls(
+    signer: &Authority,
+    crls: &[Crl],
+    flag: &str,
+) -> Result<Option<String>, CrlError> {
+    crls.iter().try_for_each(|crl| crl.check_among(signer.path()))?;
+    let has_own = crls.iter().any(|crl| crl.is_signed_by(&signer.certificate));
+    Ok((!has_own && signer.certificate.signs_crls()).then(|| {
+        format!(
+            "no CRL of this CA was given, so its CRLs from here will not list what it revoked \
+             before: if it has ever revoked anything, give its last CRL with {flag}"
+        )
+    }))
 }
 
 /// Refuses a CA under which nobody could reach this service, and warns of names that it loses.

@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 use super::{
     Ca, Described, Error, Pool, Session, State,
     audit::{EventExt, event},
+    quota::Ticket,
     state::ATTEMPTS,
 };
 use crate::{
@@ -58,6 +59,8 @@ pub struct Issued {
     pub key: Option<PrivateKey>,
     pub state: Arc<State>,
     pub warnings: Vec<String>,
+    /// False only for the endpoint's own on a full disk, where operators must still get in.
+    pub(super) is_recorded: bool,
 }
 
 impl Ca {
@@ -96,8 +99,12 @@ impl Ca {
         self.fulfil(session, &order, "renew").await
     }
 
-    /// The lifetime that a certificate was granted, unless its issuer's end cut it short.
+    /// The lifetime that a certificate was granted. For a record of format 1 that is unknown if its
+    /// issuer's end cut it short.
     pub(super) fn asked_lifetime(&self, record: &Record) -> Option<SignedDuration> {
+        if record.lifetime.is_some() {
+            return record.lifetime;
+        }
         let leaf = &record.certificate;
         let issuer_end = self.state().authorities.find(record.authority).map(Authority::not_after);
         (issuer_end != Some(leaf.not_after()))
@@ -112,13 +119,25 @@ impl Ca {
     ) -> Result<Issued, Error> {
         let started = Instant::now();
         let grant = self.grant(session, order, action).await?;
-        match self.sign_and_record(&session.caller, order, &grant, action).await {
+        let outcome = async {
+            let ticket = self.admit(&session.caller, started)?;
+            let signing =
+                self.sign_and_record(&session.caller, order, &grant, ticket.as_ref(), action);
+            signing.await.inspect_err(|_| ticket.into_iter().for_each(Ticket::refund))
+        };
+        match outcome.await {
             Ok(issued) => {
                 self.0.counters.count_issue(&session.caller.name, started.elapsed());
                 Ok(issued)
             }
             Err(error) => Err(self.not_issued(session, action, grant.names(), error).await),
         }
+    }
+
+    /// Secrets and the endpoint have no quota: the disk's reserve is kept for them.
+    fn admit<'a>(&'a self, caller: &'a Caller, now: Instant) -> Result<Option<Ticket<'a>>, Error> {
+        let is_exempt = caller.name == Caller::ENDPOINT || Caller::is_service(&caller.name);
+        (!is_exempt).then(|| self.0.quotas.admit(caller, self.0.store.disk(), now)).transpose()
     }
 
     pub(super) async fn grant(
@@ -164,6 +183,7 @@ impl Ca {
         caller: &Caller,
         order: &Order,
         grant: &Grant,
+        ticket: Option<&Ticket<'_>>,
         action: &str,
     ) -> Result<Issued, Error> {
         // Operators must be able to reach a CA that is halted or frozen.
@@ -183,6 +203,9 @@ impl Ca {
             let state = self.state();
             let (record, mut warnings) = sign(&state, caller, grant, public_key)?;
             warnings.extend(order.warning());
+            if let Some(ticket) = ticket {
+                ticket.charge(record.certificate.der().len());
+            }
             let change = Change {
                 events: vec![
                     event(caller, action, record.serial, &order.reason).about(grant.names()),
@@ -193,15 +216,21 @@ impl Ca {
                 },
                 despite_freeze: for_endpoint,
             };
-            match self.record(change).await {
-                Ok(()) => {
-                    let certificate = Described::new(record, &state.authorities);
-                    return Ok(Issued { certificate, key: key.cloned(), state, warnings });
+            let is_recorded = match self.record(change).await {
+                Ok(()) => true,
+                Err(StoreError::DiskFull) if for_endpoint => {
+                    tracing::warn!(serial = %record.serial, "the disk is full, so the endpoint's certificate is not on record");
+                    false
                 }
                 // The root changed under us. What it signed has not left, and is dropped.
-                Err(StoreError::Stale) => self.refresh().await?,
+                Err(StoreError::Stale | StoreError::WentBack) => {
+                    self.refresh().await?;
+                    continue;
+                }
                 Err(error) => return Err(error.into()),
-            }
+            };
+            let certificate = Described::new(record, &state.authorities);
+            return Ok(Issued { certificate, key: key.cloned(), state, warnings, is_recorded });
         }
         Err(StoreError::Stale.into())
     }
@@ -252,6 +281,7 @@ fn sign(
         requester: caller.name.clone(),
         issued_at: now,
         generation: state.authorities.generation,
+        lifetime: Some(grant.lifetime()),
         revocation: None,
     };
     Ok((record, Vec::from_iter(warnings)))

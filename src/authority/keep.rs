@@ -11,7 +11,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{Ca, Described, Error, Issued, KeySource, Order, Session, State, lock};
 use crate::{
@@ -40,9 +40,29 @@ impl Ca {
     }
 
     /// Tells whether a Secret, or a stream that is open now, gets a certificate's successor.
-    pub(super) fn is_kept_fresh(&self) -> impl Fn(&Record) -> bool + use<> {
-        let watched = self.0.watched.serials();
-        move |record| Caller::is_service(&record.requester) || watched.contains(&record.serial)
+    pub(super) async fn is_kept_fresh(&self) -> Result<impl Fn(&Record) -> bool + use<>, Error> {
+        let mut watched = self.0.watched.serials();
+        watched.extend(self.0.store.shared_streams().await?);
+        Ok(move |record: &Record| {
+            Caller::is_service(&record.requester) || watched.contains(&record.serial)
+        })
+    }
+
+    /// Lets the other replicas know what our streams hold.
+    pub(super) async fn share_streams(&self) {
+        const HEARTBEAT: Duration = Duration::from_secs(10);
+        if !self.0.store.is_shared() {
+            return std::future::pending().await;
+        }
+        loop {
+            let serials = Vec::from_iter(self.0.watched.serials());
+            // A failed store is reported already.
+            let is_shared = self.0.store.share_streams(&serials).await.is_ok();
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            if is_shared {
+                let _ = tokio::time::timeout(HEARTBEAT, self.0.watched.changed.notified()).await;
+            }
+        }
     }
 
     /// When a chain, leaf first, must be replaced. The answer holds until the state changes.
@@ -88,6 +108,18 @@ impl Keeper {
                 None => self.issue("issue").await,
             };
         };
+        if !held.is_recorded {
+            // It is replaced as soon as its successor can be recorded.
+            let mut can_issue = self.ca.can_issue();
+            let wait = held.certificate.renew_at.duration_since(Timestamp::now());
+            let working = async { drop(can_issue.wait_for(|can| *can).await) };
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::select! {
+                _ = tokio::time::timeout(wait.try_into().unwrap_or_default(), working) => {}
+                _ = self.changes.changed() => {}
+            }
+            return self.issue("renew").await;
+        }
         let last = self.session.caller.name == Caller::ENDPOINT;
         loop {
             let state = self.changes.borrow_and_update().clone();
@@ -130,7 +162,13 @@ impl Keeper {
         }
         // A store that is behind the cluster must not hand out its bundle as news.
         self.ca.unhalted()?;
-        Ok(fits.then_some(Issued { certificate, key: None, state, warnings: Vec::new() }))
+        Ok(fits.then_some(Issued {
+            certificate,
+            key: None,
+            state,
+            warnings: Vec::new(),
+            is_recorded: true,
+        }))
     }
 
     fn prepare_for(&mut self, reason: RenewalReason) -> Result<(), Error> {
@@ -168,19 +206,24 @@ impl Drop for Keeper {
 
 /// The certificates that open streams were sent, each with its number of streams.
 #[derive(Default)]
-pub(super) struct Watched(Mutex<HashMap<Serial, usize>>);
+pub(super) struct Watched {
+    streams: Mutex<HashMap<Serial, usize>>,
+    changed: Notify,
+}
 
 impl Watched {
     fn serials(&self) -> HashSet<Serial> {
-        lock(&self.0).keys().copied().collect()
+        lock(&self.streams).keys().copied().collect()
     }
 
     fn add(&self, serial: Serial) {
-        *lock(&self.0).entry(serial).or_default() += 1;
+        *lock(&self.streams).entry(serial).or_default() += 1;
+        self.changed.notify_one();
     }
 
     fn remove(&self, serial: Serial) {
-        let mut streams = lock(&self.0);
+        self.changed.notify_one();
+        let mut streams = lock(&self.streams);
         if let Some(count @ 2..) = streams.remove(&serial) {
             streams.insert(serial, count - 1);
         }

@@ -6,18 +6,23 @@ mod counters;
 mod driver;
 mod error;
 mod founding;
+mod growth;
 mod guard;
 mod import;
 mod issue;
 mod keep;
 mod plan;
 mod pool;
+mod quota;
 mod records;
+mod recovery;
+mod refusals;
 mod revoke;
 mod rotate;
 mod session;
 mod state;
 mod status;
+mod survey;
 mod tokens;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -43,7 +48,7 @@ pub use self::{
 };
 use crate::{
     pki::{KeyAlgorithm, Names, SealKey},
-    policy::Policy,
+    policy::{Policy, Rate},
     rotation::{Publication, Schedule},
     store::Store,
 };
@@ -63,11 +68,15 @@ struct Shared {
     counters: Counters,
     mirror: state::Mirror,
     publication: watch::Sender<Option<Publication>>,
-    strangers: Mutex<audit::Allowance>,
+    refusals: Mutex<refusals::Refusals>,
+    quotas: quota::Quotas,
+    growth: Mutex<growth::Growth>,
+    /// Searches of all records for a compromised key.
+    key_searches: Pool,
     slow_keys: issue::SlowKeys,
     watched: keep::Watched,
     crls: revoke::Crls,
-    survey: status::SurveyCache,
+    surveyor: survey::Surveyor,
     backups: backup::Slots,
 }
 
@@ -87,7 +96,7 @@ impl Ca {
                 max_lifetime: settings.max_lifetime,
                 endpoint_names: settings.endpoint_names.clone(),
             },
-            mirror: state::Mirror::new(control)?,
+            mirror: state::Mirror::new(control, settings.clustered)?,
             store,
             seal,
             settings,
@@ -95,15 +104,22 @@ impl Ca {
             opened_at: Timestamp::now(),
             counters: Counters::new(),
             publication: watch::Sender::default(),
-            strangers: Mutex::default(),
+            refusals: Mutex::default(),
+            quotas: quota::Quotas::default(),
+            growth: Mutex::default(),
+            key_searches: Pool::new(4),
             slow_keys: issue::SlowKeys::default(),
             watched: keep::Watched::default(),
             crls: revoke::Crls::default(),
-            survey: status::SurveyCache::default(),
+            surveyor: survey::Surveyor::default(),
             backups: backup::Slots::default(),
         }));
+        // A failure shows in the health, and the driver tries again.
+        let _ = ca.refresh().await;
         // After a long stop, the endpoint's first certificate needs a root that is still valid.
-        if ca.state().authorities.active().not_after() <= Timestamp::now() {
+        if ca.0.mirror.is_working()
+            && ca.state().authorities.active().not_after() <= Timestamp::now()
+        {
             ca.advance(&mut None).await?;
         }
         Ok(ca)
@@ -129,6 +145,8 @@ pub struct Settings {
     pub ca_overlap: SignedDuration,
     pub retention: SignedDuration,
     pub endpoint_names: Names,
+    /// For each service account.
+    pub account_rate: Option<Rate>,
     /// Whether a publisher will report on targets that a rotation must wait for.
     pub clustered: bool,
     pub replace_cluster_ca: Option<String>,

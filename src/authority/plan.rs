@@ -108,7 +108,7 @@ impl Rotation {
             after.list.iter().filter(|old| old.unknown_leaves && dropped.contains(&old.id));
         warnings.extend(imported.map(|old| {
             format!(
-                "the root {:?} goes too: nothing under it can be imported again",
+                "the root {:?} goes too: unless its own key has leaked, `import --allow-dropped-root` can bring it back",
                 old.root().subject()
             )
         }));

@@ -1,6 +1,6 @@
 //! Finding certificates.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use futures::{
     StreamExt, TryStreamExt, future,
@@ -13,7 +13,7 @@ use crate::{
     pki::{Certificate, Serial},
     policy::{Caller, Role},
     rotation::{Authorities, Authority, Need},
-    store::{CertificateQuery, Expiry, Page, Record},
+    store::{CertificateQuery, Expiry, Page, Record, Store},
 };
 
 /// A record with what follows from today's authorities.
@@ -42,7 +42,7 @@ impl Described {
     }
 }
 
-/// The first of many certificates, and how many there are.
+/// The most urgent of many certificates, and how many there are.
 #[derive(Clone, Default)]
 pub struct Sample {
     pub certificates: Vec<Described>,
@@ -60,12 +60,18 @@ impl Sample {
     ) -> Result<Self, Error> {
         let (mut sample, mut records) = (Self::default(), records.take(Self::COUNTED));
         while let Some(record) = records.try_next().await? {
-            sample.count += 1;
-            if sample.certificates.len() < Self::SHOWN {
-                sample.certificates.push(Described::new(record, authorities));
-            }
+            sample.add(Described::new(record, authorities));
         }
         Ok(sample)
+    }
+
+    /// Counts one more. The untrusted are kept first, and then those that expire soonest.
+    pub(super) fn add(&mut self, new: Described) {
+        let urgency = |it: &Described| (!it.untrusted, it.record.certificate.not_after());
+        let place = self.certificates.partition_point(|kept| urgency(kept) <= urgency(&new));
+        self.certificates.insert(place, new);
+        self.certificates.truncate(Self::SHOWN);
+        self.count += 1;
     }
 }
 
@@ -129,45 +135,51 @@ impl Ca {
         Ok(record)
     }
 
-    /// The index entries of unexpired leaves, soonest first within each need.
-    pub(super) fn unexpired(
-        &self,
-        needs: Vec<Need>,
-        before: Timestamp,
-    ) -> BoxStream<'_, Result<Expiry, Error>> {
-        const PAGE: usize = 1000;
-        let (store, now) = (&self.0.store, Timestamp::now());
-        let entries = move |need: Need| {
-            let page = move |after: Option<Expiry>| async move {
-                let page =
-                    store.expiring(need.authority, now..before, after.as_ref(), PAGE).await?;
-                let last = page.last().cloned();
-                let needy =
-                    page.into_iter().filter(move |entry| entry.generation < need.before_generation);
-                Ok::<_, Error>(last.map(|last| (stream::iter(needy.map(Ok)), Some(last))))
-            };
-            stream::try_unfold(None, page).try_flatten()
-        };
-        stream::iter(needs).flat_map(entries).boxed()
-    }
-
-    /// The records of those entries that someone may be serving. Our endpoint's do not count: it
-    /// takes a new certificate at every start, and whenever its root goes.
-    pub(super) fn in_use<'a>(
-        &'a self,
-        entries: BoxStream<'a, Result<Expiry, Error>>,
-    ) -> BoxStream<'a, Result<Record, Error>> {
+    /// The unexpired records that someone may be serving. Our endpoint's do not count: it takes a
+    /// new certificate at every start, and whenever its root goes.
+    pub(super) fn live(&self, needs: Vec<Need>) -> BoxStream<'_, Result<Record, Error>> {
+        let store = &self.0.store;
         let in_use =
             |record: &Record| record.revocation.is_none() && record.requester != Caller::ENDPOINT;
-        entries
-            .and_then(move |entry| async move { Ok(self.0.store.certificate(entry.serial).await?) })
+        expiring(store, needs, Timestamp::now()..Timestamp::MAX)
+            .and_then(move |entry| async move { Ok(store.certificate(entry.serial).await?) })
             .try_filter_map(move |record| future::ok(record.filter(in_use)))
             .boxed()
     }
+}
 
-    pub(super) fn live(&self, needs: Vec<Need>) -> BoxStream<'_, Result<Record, Error>> {
-        self.in_use(self.unexpired(needs, Timestamp::MAX))
-    }
+/// The index entries of the leaves that expire within `range`, soonest first within each need.
+pub(super) fn expiring(
+    store: &Store,
+    needs: Vec<Need>,
+    Range { start, end }: Range<Timestamp>,
+) -> BoxStream<'_, Result<Expiry, Error>> {
+    const PAGE: usize = 1000;
+    let entries = move |need: Need| {
+        let page = move |after: Option<Expiry>| async move {
+            let page = store.expiring(need.authority, start..end, after.as_ref(), PAGE).await?;
+            let last = page.last().cloned();
+            let needy =
+                page.into_iter().filter(move |entry| entry.generation < need.before_generation);
+            Ok::<_, Error>(last.map(|last| (stream::iter(needy.map(Ok)), Some(last))))
+        };
+        stream::try_unfold(None, page).try_flatten()
+    };
+    stream::iter(needs).flat_map(entries).boxed()
+}
+
+/// Every page of a query, newest first.
+pub(super) fn matching(
+    store: &Store,
+    query: CertificateQuery,
+) -> BoxStream<'_, Result<Record, Error>> {
+    let page = move |query: Option<CertificateQuery>| async move {
+        let Some(query) = query else { return Ok::<_, Error>(None) };
+        let Page { items, next } = store.certificates(&query).await?;
+        let next = next.map(|token| CertificateQuery { page_token: Some(token), ..query });
+        Ok(Some((stream::iter(items.into_iter().map(Ok)), next)))
+    };
+    stream::try_unfold(Some(CertificateQuery { limit: 500, ..query }), page).try_flatten().boxed()
 }
 
 pub(super) fn page_size(asked: usize) -> usize {

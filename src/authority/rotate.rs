@@ -88,7 +88,7 @@ impl Ca {
             let replaced = |id| made.filter(|made| made.id == id).and_then(|made| made.predecessor);
             compromised.iter().map(|id| replaced(*id).unwrap_or(*id)).collect()
         };
-        let is_kept_fresh = self.is_kept_fresh();
+        let is_kept_fresh = self.is_kept_fresh().await?;
         let amended = self.amend(*dry_run, |ours, events, now| {
             let compromised = meant(ours);
             let mut next = ours.compromise(&compromised, spare.clone(), now)?;
@@ -97,6 +97,14 @@ impl Ca {
                 let reason = if leaked { "its key has leaked" } else { "it leads to a leaked key" };
                 events.push(event(caller, "compromise", id, reason));
             }
+            let is_news = |id: &&AuthorityId| {
+                ours.find(**id)
+                    .is_some_and(|it| it.state == AuthorityState::Compromised && !it.leaked)
+            };
+            let news = compromised.iter().filter(is_news);
+            events.extend(
+                news.map(|id| event(caller, "compromise", id, "its own key has leaked too")),
+            );
             let active = next.active().id;
             if active != ours.active().id {
                 events.push(event(caller, "switch", active, "its predecessor is compromised"));
@@ -197,6 +205,9 @@ impl Ca {
         let mut warnings = Vec::new();
         if authority.unknown_leaves {
             warnings.push(format!("whatever {id} signed before it came here stops verifying"));
+        }
+        if self.may_lack_leaves(&authority, Timestamp::now()) {
+            warnings.push(format!("{id} may have signed certificates whose records were lost"));
         }
         if !authority.chain.is_empty() {
             warnings.push(format!(

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use zeroize::Zeroizing;
 
-use super::{Ca, Error, State, tokens::SECRET_PREFIX};
+use super::{Ca, Error, State, audit::event, tokens::SECRET_PREFIX};
 use crate::{
     pki::{Name, sha256},
     policy::{Caller, Role, Token},
@@ -47,7 +47,7 @@ impl Ca {
         let outcome = self.identify(bearer, peer).await;
         if let Err(error) = &outcome {
             let stranger = Caller::new("system:anonymous".into(), Role::Requester, peer);
-            self.turned_away(&stranger, error).await;
+            self.failed(event(&stranger, "authenticate", "", error), error).await;
         }
         outcome
     }
@@ -66,7 +66,8 @@ impl Ca {
             && !bearer.starts_with(SECRET_PREFIX)
         {
             let account = reviewer.review(bearer).await?;
-            let caller = Caller::new(account.username.clone(), account.role, peer);
+            let mut caller = Caller::new(account.username.clone(), account.role, peer);
+            caller.rate = self.settings().account_rate;
             let credential = Credential::Account(Arc::new((account, bearer.to_owned().into())));
             return Ok(Session { caller, credential });
         }

@@ -1,11 +1,11 @@
 //! This process's copy of the store's control record. It changes only after the store has.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::HashMap, ops::Deref, sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 use tokio::sync::{Mutex, watch};
 
-use super::{Ca, Error};
+use super::{Ca, Error, quota::is_in_reserve};
 use crate::{
     pki::Bundle,
     policy::Token,
@@ -16,39 +16,37 @@ use crate::{
 /// Each lost compare-and-swap means that another change won, and those are rare.
 pub(super) const ATTEMPTS: usize = 8;
 
+const NOT_COMPARED: &str = "this store was restored from a backup, and waits for the API server: it \
+    signs and changes nothing until it has compared itself with the cluster";
+
+/// The control record, with what follows from it.
 #[derive(Clone)]
 pub struct State {
-    pub authorities: Authorities,
+    control: Control,
     pub bundle: Bundle,
-    pub authorities_version: u64,
-    /// Rises with each revocation.
-    pub revocations: u64,
-    pub tokens: Vec<Token>,
-    /// Whether a final backup has stopped all writes.
-    pub frozen: bool,
-    /// Why nothing is issued or published: the cluster holds a CA that this store does not.
+    /// Why nothing is issued or published: the cluster may hold a CA that this store does not.
     pub halted: Option<String>,
-    version: u64,
     by_hash: HashMap<[u8; 32], usize>,
+}
+
+impl Deref for State {
+    type Target = Control;
+
+    fn deref(&self) -> &Control {
+        &self.control
+    }
 }
 
 impl State {
     fn new(control: Control) -> Result<Self, Error> {
-        let Control { version, authorities, authorities_version, tokens, revocations, frozen } =
-            control;
-        if !authorities.is_sound() {
+        if !control.authorities.is_sound() {
             return Err(Error::Internal("the store is damaged: it has no active authority".into()));
         }
         Ok(Self {
-            bundle: authorities.bundle(),
-            by_hash: tokens.iter().map(|token| token.hash).zip(0..).collect(),
-            authorities,
-            authorities_version,
-            revocations,
-            tokens,
-            frozen,
+            bundle: control.authorities.bundle(),
+            by_hash: control.tokens.iter().map(|token| token.hash).zip(0..).collect(),
+            control,
             halted: None,
-            version,
         })
     }
 
@@ -67,10 +65,11 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(control: Control) -> Result<Self, Error> {
+    pub fn new(control: Control, clustered: bool) -> Result<Self, Error> {
+        let halted = (control.restored && clustered).then(|| NOT_COMPARED.to_owned());
         Ok(Self {
-            can_issue: watch::Sender::new(!control.frozen),
-            state: watch::Sender::new(Arc::new(State::new(control)?)),
+            can_issue: watch::Sender::new(!control.frozen && halted.is_none()),
+            state: watch::Sender::new(Arc::new(State { halted, ..State::new(control)? })),
             read_at: Mutex::new(Instant::now()),
             failure: watch::Sender::default(),
         })
@@ -82,23 +81,19 @@ impl Mirror {
 
     /// Sets or lifts the halt, and says whether that is a change.
     pub fn halt(&self, why: Option<String>) -> bool {
-        let changed = self.state.send_if_modified(|state| {
+        self.state.send_if_modified(|state| {
             let changed = state.halted != why;
             if changed {
                 Arc::make_mut(state).halted = why;
             }
             changed
-        });
-        self.reassess();
-        changed
+        })
     }
 
-    fn reassess(&self) {
-        self.can_issue.send_if_modified(|could| {
-            let state = self.state.borrow();
-            let can = !state.frozen && state.halted.is_none() && self.failure.borrow().is_none();
-            std::mem::replace(could, can) != can
-        });
+    /// Whether the roots may be changed and records written.
+    pub fn is_working(&self) -> bool {
+        let state = self.state.borrow();
+        !state.frozen && state.halted.is_none() && self.failure.borrow().is_none()
     }
 
     /// Has everyone who sleeps until some instant look at the clock again.
@@ -121,6 +116,13 @@ impl Ca {
         self.0.mirror.can_issue.subscribe()
     }
 
+    pub(super) fn update_health(&self) {
+        self.0.mirror.can_issue.send_if_modified(|could| {
+            let can = self.0.mirror.is_working() && !self.0.store.disk().is_some_and(is_in_reserve);
+            std::mem::replace(could, can) != can
+        });
+    }
+
     /// Rereads the store. Callers that arrive together share one reading.
     pub async fn refresh(&self) -> Result<(), Error> {
         let (mirror, asked_at) = (&self.0.mirror, Instant::now());
@@ -135,25 +137,34 @@ impl Ca {
                     None => tracing::info!("the store works again"),
                 }
             }
-            mirror.reassess();
+            self.update_health();
         }
         mirror.failure().map_or(Ok(()), Err)
     }
 
     async fn reread(&self) -> Result<(), Error> {
-        let known = self.state().version;
-        if self.0.store.control_version().await? == known {
-            return Ok(());
-        }
-        let control = self.0.store.control().await?.filter(|control| control.version >= known);
-        let control = control.ok_or_else(|| {
-            Error::Unavailable("the store has gone back to an earlier state: restart".into())
-        })?;
+        let control = match self.newer_control().await {
+            Err(StoreError::WentBack) => {
+                self.repair_from_memory().await?;
+                self.newer_control().await?
+            }
+            outcome => outcome?,
+        };
+        let Some(control) = control else { return Ok(()) };
         let next = State::new(control)?;
         self.0.mirror.state.send_modify(|state| {
             *state = Arc::new(State { halted: state.halted.clone(), ..next });
         });
         Ok(())
+    }
+
+    async fn newer_control(&self) -> Result<Option<Control>, StoreError> {
+        let known = self.state().version;
+        if self.0.store.control_version().await? == known {
+            return Ok(None);
+        }
+        let control = self.0.store.control().await?.filter(|control| control.version >= known);
+        control.map(Some).ok_or(StoreError::WentBack)
     }
 
     /// Commits a change of the control record, and takes it up.

@@ -5,93 +5,153 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, TryStreamExt, future, stream::BoxStream};
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::Mutex;
 
-use super::{Ca, Error, Rotation, Sample, Session, State};
+use super::{
+    Ca, Error, Rotation, Session, State, lock,
+    quota::{is_in_reserve, is_near_reserve, reserve},
+    recovery,
+    survey::Unreplaced,
+};
 use crate::{
+    pki::format_duration,
     policy::Role,
-    rotation::{AuthorityState, Need, Phase, Publication},
-    store::{CertificateQuery, Expiry, Record},
+    rotation::{Exception, Phase, Publication},
+    store::{Disk, GapCause},
 };
 
-const EXPIRY_HORIZON: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// The publisher reports every few seconds, and a crashed one is replaced within twenty.
 const SILENT_PUBLISHER: SignedDuration = SignedDuration::from_secs(30);
-/// The most certificates looked at for each list, soonest to expire first.
-const SURVEYED: usize = 2000;
-/// Anyone may scrape the metrics, so a survey serves them for this long.
-const SURVEY_REUSE: Duration = Duration::from_secs(30);
+/// A target that has only waited its turn for this long is stuck.
+const LONGEST_LAG: SignedDuration = SignedDuration::from_mins(10);
+const DISK_NOTICE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Lost revocations are a problem for this long, and then a warning.
+const GAP_ALARM: SignedDuration = SignedDuration::from_hours(24);
 
 pub struct Status {
+    /// What needs a person.
     pub problems: Vec<String>,
+    /// What a person should know, and cannot mend.
+    pub warnings: Vec<String>,
     pub state: Arc<State>,
     pub rotation: Option<Rotation>,
     pub publication: Option<Publication>,
-    pub expiring: Sample,
-    pub old_root: Sample,
+    pub unreplaced: Unreplaced,
     pub store: &'static str,
     pub store_up: bool,
     pub store_bytes: u64,
+    pub disk: Option<Room>,
     pub time: Timestamp,
+}
+
+/// The disk under a sled store.
+pub struct Room {
+    pub free: u64,
+    pub reserve: u64,
+    /// Until the free space is down to the reserve, if the store goes on growing as it has.
+    pub time_left: Option<Duration>,
 }
 
 impl Ca {
     pub async fn status(&self, session: &Session) -> Result<Status, Error> {
         self.require(session, Role::Auditor, "read").await?;
-        Ok(self.status_within(Duration::ZERO).await)
+        Ok(self.assemble_status(true).await)
     }
 
-    /// The status for the metrics.
+    /// The status for the metrics, whose counts of certificates may be a little older.
     pub async fn overview(&self) -> Status {
-        self.status_within(SURVEY_REUSE).await
+        self.assemble_status(false).await
     }
 
-    async fn status_within(&self, age: Duration) -> Status {
-        let (state, time) = (self.state(), Timestamp::now());
+    async fn assemble_status(&self, is_for_a_person: bool) -> Status {
         let mut store_failure = self.0.mirror.failure();
-        let mut cached = self.0.survey.0.lock().await;
-        if store_failure.is_none() && cached.taken.is_none_or(|taken| taken.elapsed() >= age) {
-            match self.survey(&state).await {
-                Ok(survey) => *cached = survey,
-                Err(error) => store_failure = Some(error),
+        let survey = match is_for_a_person && store_failure.is_none() {
+            true => self.0.surveyor.current(&self.state()).await,
+            false => self.0.surveyor.recent().await,
+        };
+        let (state, time) = (self.state(), Timestamp::now());
+        let publication = self.publication().await;
+        let disk = self.0.store.disk();
+        let mut store_bytes = disk.map_or(0, |disk| disk.used);
+        if store_failure.is_none() {
+            match self.0.store.size().await {
+                Ok(size) => store_bytes = size,
+                Err(error) => store_failure = Some(error.into()),
             }
         }
-        let Survey { expiring, old_root, store_bytes, .. } = cached.clone();
-        drop(cached);
+        let (unreplaced, survey_failure) = match survey.map(|survey| survey.outcome.clone()) {
+            Some(Ok(unreplaced)) => (unreplaced, None),
+            Some(Err(error)) => (Unreplaced::default(), Some(error.to_string())),
+            None => {
+                (Unreplaced::default(), Some("the certificates are still being counted".into()))
+            }
+        };
+        let room = disk.map(|disk| Room {
+            free: disk.free,
+            reserve: reserve(disk),
+            time_left: lock(&self.0.growth).time_to_reserve(disk, Instant::now()),
+        });
 
-        let publication = self.publication().await;
-        let ours = &state.authorities;
-        let rotation =
-            self.rotation(ours, ours.prepared().unwrap_or(ours.active()), publication.as_ref());
-        let rotation = Some(rotation).filter(|rotation| rotation.phase != Phase::Complete);
-
-        let mut problems = Vec::from_iter(store_failure.as_ref().map(Error::to_string));
+        let mut problems =
+            Vec::from_iter(store_failure.as_ref().map(Error::to_string).or(survey_failure));
+        problems
+            .extend(disk.zip(room.as_ref()).and_then(|(disk, room)| self.disk_problem(disk, room)));
         problems.extend(self.root_problems(&state, time));
-        if old_root.certificates.iter().any(|held| held.untrusted) {
-            problems.push(
-                "certificates of a compromised root are still out: reissue or revoke them".into(),
-            );
-        }
+        problems.extend(certificate_problems(&unreplaced));
         match state.halted.clone() {
             Some(halt) => problems.push(halt),
             None if state.frozen => {}
             None => problems.extend(self.cluster_problems(publication.as_ref(), time)),
         }
-        let (store, store_up) = (self.0.store.kind(), store_failure.is_none());
+        let ours = &state.authorities;
+        let mut warnings: Vec<_> =
+            ours.exceptions.iter().filter_map(|it| describe_exception(it, time)).collect();
+        if let Some(gap) = state.gap {
+            let end = gap.at + self.settings().max_lifetime;
+            let text = format!("at {:.0} {}", gap.at, recovery::describe(gap.cause));
+            if gap.cause != GapCause::Restore && time < gap.at + GAP_ALARM {
+                problems.push(text);
+            } else if time < end {
+                warnings.push(format!(
+                    "{text}. No root of that time retires by itself before {end:.0}"
+                ));
+            }
+        }
+
+        let rotation =
+            self.rotation(ours, ours.prepared().unwrap_or(ours.active()), publication.as_ref());
         Status {
             problems,
+            warnings,
+            rotation: Some(rotation).filter(|rotation| rotation.phase != Phase::Complete),
             state,
-            rotation,
             publication,
-            expiring,
-            old_root,
-            store,
-            store_up,
+            unreplaced,
+            store: self.0.store.kind(),
+            store_up: store_failure.is_none(),
             store_bytes,
+            disk: room,
             time,
         }
+    }
+
+    fn disk_problem(&self, disk: Disk, room: &Room) -> Option<String> {
+        let what = if is_in_reserve(disk) {
+            "is down to its reserve, so callers get no certificates".to_owned()
+        } else if is_near_reserve(disk) {
+            "is nearly full, so the callers that use the most are refused".to_owned()
+        } else {
+            let hours = room.time_left.filter(|left| *left < DISK_NOTICE)?.as_secs().div_ceil(3600);
+            let left = format_duration(SignedDuration::from_hours(hours.cast_signed()));
+            format!("will run out in about {left} if the store goes on growing as it has")
+        };
+        let heaviest =
+            self.0.quotas.heaviest().map(|name| format!(" {name} has lately used the most."));
+        Some(format!(
+            "the disk {what} ({} MiB free).{} Enlarge the volume, or back up and restore onto a larger one",
+            disk.free >> 20,
+            heaviest.unwrap_or_default(),
+        ))
     }
 
     fn root_problems(&self, state: &State, now: Timestamp) -> Vec<String> {
@@ -106,6 +166,13 @@ impl Ca {
             let start = active.not_before();
             problems.push(format!(
                 "{id} is not valid until {start}: set the clock, or rotate with --force"
+            ));
+        }
+        if let Some(expired) = ours.lapsed_intermediate() {
+            problems.push(format!(
+                "the intermediate {} expired with no successor, and the self-signed root {id} has taken \
+                 its place: import a successor, or run `service-ca rotate` to stay self-signed",
+                expired.id
             ));
         }
         match ours.prepared() {
@@ -140,66 +207,34 @@ impl Ca {
             kinds.filter_map(|kind| Some(format!("{}: {}", kind.kind, kind.problem.as_ref()?))),
         );
         let failing = report.lagging.iter().filter_map(|target| {
-            Some(format!("the {} {}: {}", target.kind, target.name, target.reason.as_ref()?))
+            let stuck = (now > target.since + LONGEST_LAG).then_some("it is not up to date");
+            let reason = target.reason.as_deref().or(stuck)?;
+            Some(format!("the {} {}: {reason}", target.kind, target.name))
         });
         problems.extend(failing.take(10));
         problems
     }
-
-    async fn survey(&self, state: &State) -> Result<Survey, Error> {
-        let (ours, now) = (&state.authorities, Timestamp::now());
-        let signers = ours.list.iter().filter(|signer| signer.is_ours());
-        let signers = signers.map(|signer| Need::all_of(signer.id)).collect();
-        let expiring = self.unexpired(signers, now + EXPIRY_HORIZON).try_filter(move |entry| {
-            let life = entry.not_after.duration_since(entry.serial.time());
-            future::ready(entry.not_after.duration_since(now) <= life / 10)
-        });
-        let old = ours
-            .in_state(AuthorityState::Compromised)
-            .chain(ours.in_state(AuthorityState::Previous));
-        let old_root =
-            self.unexpired(old.map(|old| Need::all_of(old.id)).collect(), Timestamp::MAX);
-        Ok(Survey {
-            expiring: Sample::of(self.unreplaced(expiring.boxed()), ours).await?,
-            old_root: Sample::of(self.unreplaced(old_root), ours).await?,
-            store_bytes: self.0.store.size().await?,
-            taken: Some(Instant::now()),
-        })
-    }
-
-    /// Those that their requester has not followed with a newer one for the same names.
-    fn unreplaced<'a>(
-        &'a self,
-        entries: BoxStream<'a, Result<Expiry, Error>>,
-    ) -> BoxStream<'a, Result<Record, Error>> {
-        let unless_replaced = move |record: Record| async move {
-            let names = record.certificate.names();
-            let query = CertificateQuery {
-                name: names.first().cloned(),
-                limit: 8,
-                ..CertificateQuery::default()
-            };
-            let replaces = |newer: &Record| {
-                newer.serial > record.serial
-                    && newer.requester == record.requester
-                    && newer.revocation.is_none()
-                    && names.iter().all(|name| newer.certificate.names().contains(name))
-            };
-            let replaced = self.0.store.certificates(&query).await?.items.iter().any(replaces);
-            Ok((!replaced).then_some(record))
-        };
-        self.in_use(entries.take(SURVEYED).boxed()).try_filter_map(unless_replaced).boxed()
-    }
 }
 
-/// The part of the status that takes a walk through the store.
-#[derive(Clone, Default)]
-struct Survey {
-    expiring: Sample,
-    old_root: Sample,
-    store_bytes: u64,
-    taken: Option<Instant>,
+fn certificate_problems(unreplaced: &Unreplaced) -> impl Iterator<Item = String> {
+    let Unreplaced { expiring, expired, compromised, .. } = unreplaced;
+    let counts = [
+        (*compromised, "certificates of a compromised root are still out", "reissue"),
+        (*expired, "certificates have expired with no successor", "renew"),
+        (expiring.count - expired, "certificates are about to expire with no successor", "renew"),
+    ];
+    let found = counts.into_iter().filter(|(count, ..)| *count > 0);
+    found.map(|(count, what, remedy)| format!("{what} ({count}): {remedy} or revoke them"))
 }
 
-#[derive(Default)]
-pub(super) struct SurveyCache(Mutex<Survey>);
+pub(super) fn describe_exception(exception: &Exception, now: Timestamp) -> Option<String> {
+    let keys: Vec<_> = exception.keys.iter().map(ToString::to_string).collect();
+    (now < exception.until).then(|| {
+        format!(
+            "the dropped key {} was allowed again: until {:.0}, clients that ignore CRLs also trust \
+             the compromised CA below it",
+            keys.join(" and "),
+            exception.until,
+        )
+    })
+}

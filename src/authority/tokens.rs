@@ -9,15 +9,13 @@ use super::{
 };
 use crate::{
     pki::{Names, SealKey, random, sha256},
-    policy::{Pattern, Role, Token},
+    policy::{Pattern, Rate, Role, Token},
     store::{Action, Change, Store},
 };
 
 /// Tells our tokens from Kubernetes', and lets secret scanners find them.
 pub(super) const SECRET_PREFIX: &str = "sca_";
 pub(super) const FIRST_ADMIN: &str = "admin";
-/// Every replica holds all tokens in memory, and rereads them when one changes.
-const MAX_TOKENS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 63;
 
 pub struct NewToken {
@@ -26,6 +24,7 @@ pub struct NewToken {
     pub allowed: Vec<Pattern>,
     pub allow_client_auth: bool,
     pub lifetime: Option<SignedDuration>,
+    pub rate: Option<Rate>,
 }
 
 impl NewToken {
@@ -66,11 +65,7 @@ impl Ca {
         self.require(session, Role::Admin, ACTION).await?;
         let outcome = async {
             new.check()?;
-            if self.state().tokens.len() >= MAX_TOKENS {
-                return Err(Error::Precondition(format!(
-                    "there are {MAX_TOKENS} tokens: delete some"
-                )));
-            }
+            self.compared()?;
             let (secret, now) = (secret_from(random()?), Timestamp::now());
             let token = Token {
                 name: new.name.clone(),
@@ -81,9 +76,11 @@ impl Ca {
                 created_at: now,
                 expires_at: new.lifetime.map(|lifetime| now + lifetime),
                 salt: None,
+                rate: new.rate,
             };
             let allowed = new.allowed.iter().map(|pattern| format!(", allowed {pattern}"));
-            let rights = format!("role {}{}", new.role, allowed.collect::<String>());
+            let rate = new.rate.map(|rate| format!(", rate {rate}")).unwrap_or_default();
+            let rights = format!("role {}{rate}{}", new.role, allowed.collect::<String>());
             let events = vec![event(&session.caller, ACTION, &token.name, rights)];
             let action = Action::AddToken(token.clone());
             self.commit(Change { action, events, despite_freeze: false }).await?;
@@ -103,21 +100,11 @@ impl Ca {
         const ACTION: &str = "delete-token";
         self.require(session, Role::Admin, ACTION).await?;
         let outcome = async {
-            self.refresh().await?;
-            let (state, now) = (self.state(), Timestamp::now());
-            if !state.tokens.iter().any(|token| token.name == name) {
-                return Err(Error::NotFound("there is no token of that name".into()));
-            }
-            let mut others = state.tokens.iter().filter(|token| token.name != name);
+            self.compared()?;
             // In a cluster, RBAC is another way in.
-            if !self.settings().clustered
-                && !others.any(|token| token.role == Role::Admin && !token.has_expired(now))
-            {
-                let advice = "that is the last admin token: create another first";
-                return Err(Error::Precondition(advice.into()));
-            }
+            let keep_admin_at = (!self.settings().clustered).then(Timestamp::now);
             let events = vec![event(&session.caller, ACTION, name, "requested")];
-            let action = Action::DeleteToken(name.to_owned());
+            let action = Action::DeleteToken { name: name.to_owned(), keep_admin_at };
             Ok(self.commit(Change { action, events, despite_freeze: false }).await?)
         };
         // A secret is easily pasted for a name, and must not be audited.
@@ -135,7 +122,7 @@ pub async fn reset_admin(store: &Store, seal: &SealKey) -> Result<Zeroizing<Stri
         tokens.into_iter().filter(|token| token.salt.is_some() && token.name != FIRST_ADMIN)
     {
         let events = vec![event(&system("offline"), "delete-token", &name, REASON)];
-        let action = Action::DeleteToken(name);
+        let action = Action::DeleteToken { name, keep_admin_at: None };
         store.commit(Change { action, events, despite_freeze: true }).await?;
     }
     Ok(secret)
@@ -149,7 +136,7 @@ pub async fn ensure_admin(store: &Store, seal: &SealKey) -> Result<Zeroizing<Str
         Some(secret) => Ok(secret),
         None => {
             let name = format!("restore-{}", hex::encode(random::<4>()?));
-            put_admin(store, seal, &name, "restored under another seal key").await
+            put_admin(store, seal, &name, "no admin token derives from this seal key").await
         }
     }
 }
@@ -182,6 +169,7 @@ pub(super) fn derived_admin(
         created_at: Timestamp::now(),
         expires_at: None,
         salt: Some(salt),
+        rate: None,
     };
     Ok((secret, token))
 }

@@ -161,7 +161,7 @@ impl ServeFlags {
                 "store" => {
                     bail!("--store would show the database's URL to all: use --store-secret")
                 }
-                "initial-cert" | "initial-key" => {
+                "initial-cert" | "initial-key" | "initial-crl" => {
                     eprintln!("warning: nothing is mounted for --{flag}; see --initial-secret");
                 }
                 "kubeconfig" | "seal-key-file" | "store-password-file" => {

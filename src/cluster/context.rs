@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::Settings;
 use super::api::Api;
@@ -12,6 +11,7 @@ use super::events::Events;
 use super::lease::Tenure;
 use super::object::Resource;
 use super::report::Reports;
+use super::tasks::Tasks;
 use super::watch::Watches;
 use crate::authority::{Ca, State};
 
@@ -27,14 +27,13 @@ pub struct Context {
     pub reports: Arc<Reports>,
     pub watches: Arc<Watches>,
     pub gate: Arc<Gate>,
-    /// Cancelled when the term ends.
-    pub term: CancellationToken,
+    pub tasks: Tasks,
 }
 
 impl Context {
     /// Runs a task until the term ends.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.term.clone().run_until_cancelled_owned(task));
+        self.tasks.spawn(task);
     }
 
     /// The namespaces to list a resource in. The empty name stands for all.

@@ -104,6 +104,10 @@ impl Injector {
             Ok(slots) => slots,
             Err(why_not) => {
                 target.carries_bundle = false;
+                // Tools annotate all of a project's CRDs alike, and nothing calls these.
+                if self.resource != Resource::CRD {
+                    return Err(Failure::refused("BundleNotInjected", why_not));
+                }
                 target.warn("BundleNotInjected", &why_not);
                 return Ok(Outcome::Current);
             }

@@ -13,11 +13,13 @@ pub mod managed_webhook;
 pub mod manifests;
 mod object;
 mod reconcile;
+mod recovery;
 mod report;
 mod reviewer;
 mod root;
 mod serving;
 mod stamp;
+mod tasks;
 mod trust_bundle;
 mod watch;
 mod workload;
@@ -39,6 +41,7 @@ use self::injection::Injector;
 use self::lease::{Lease, Tenure};
 use self::object::Key;
 use self::reconcile::Controller;
+use self::tasks::Tasks;
 use crate::authority::{Ca, Published, Reviewer, State};
 use crate::pki::{self, CryptoError, SealError};
 use crate::policy::Pattern;
@@ -48,6 +51,7 @@ pub struct Cluster {
     api: Api,
     settings: Arc<Settings>,
     namespace: Arc<str>,
+    tasks: Tasks,
 }
 
 pub struct Settings {
@@ -60,6 +64,7 @@ pub struct Settings {
     pub allowed_extra_names: Vec<Pattern>,
     pub manage_webhooks: Option<PathBuf>,
     pub installer: bool,
+    pub recovery_secret: bool,
     /// Whether there may be other replicas, so that the publisher is chosen by a Lease.
     pub elect: bool,
 }
@@ -110,6 +115,7 @@ impl Cluster {
             api: Api::new(client),
             settings: Arc::new(settings),
             namespace: namespace.into(),
+            tasks: Tasks::default(),
         }))
     }
 
@@ -130,8 +136,16 @@ impl Cluster {
         reviewer::new(self.api.client(), self.settings.cluster_domain.clone())
     }
 
-    /// Publishes until `stop`; among replicas, for as long as this one holds the Lease.
+    /// Publishes until `stop`, or until one of its tasks has died.
     pub async fn run(&self, ca: Ca, stop: CancellationToken) {
+        tokio::select! {
+            () = self.take_turns(ca, stop) => {}
+            () = self.tasks.panicked() => {}
+        }
+    }
+
+    /// Among replicas, publishes for as long as this one holds the Lease.
+    async fn take_turns(&self, ca: Ca, stop: CancellationToken) {
         let identity = identity();
         let mut lease = self.settings.elect.then(|| Lease::new(self.clone(), identity.clone()));
         // The store that a CA has moved to, or the replicas of a sound one, must be free to publish.
@@ -179,9 +193,14 @@ impl Cluster {
     async fn stand_by(&self, ca: &Ca) {
         loop {
             let ours = ca.state().authorities.ca_id.clone();
-            if let Ok(published) = root::published(&self.api, &self.namespace, Some(&ours)).await {
+            let published = root::published(&self.api, &self.namespace, Some(&ours)).await;
+            let copy = match self.recovery_copy().await {
+                Err(_) if !ca.state().restored => Ok(None),
+                copy => copy,
+            };
+            if let (Ok(published), Ok(copy)) = (published, copy) {
                 // The CA logs and shows a failed check itself.
-                let _ = ca.check_published(published.as_ref()).await;
+                let _ = ca.check_published(published.as_ref(), copy.as_deref()).await;
             }
             tokio::time::sleep(Duration::from_secs(5)).await;
         }
@@ -200,7 +219,7 @@ impl Cluster {
             reports: Arc::default(),
             watches: Arc::default(),
             gate: Arc::new(Gate::new(tenure)),
-            term: CancellationToken::new(),
+            tasks: self.tasks.next_term(),
         });
         let context = &term.0;
         context.spawn(outbox.send(context.clone()));
@@ -227,7 +246,7 @@ struct Term(Context);
 impl Drop for Term {
     fn drop(&mut self) {
         self.0.gate.close();
-        self.0.term.cancel();
+        self.0.tasks.term.cancel();
         self.0.watches.clear();
         self.0.reports.clear();
     }

@@ -9,13 +9,17 @@ use serde_json::{Value, json};
 use super::Cluster;
 use super::api::{Api, ApiError};
 use super::injection::{BUNDLE, DEFAULT_KEY};
-use super::object::{Key, Meta, Resource, text};
+use super::object::{Key, Meta, Resource, annotate, text};
 use super::reconcile::{Failure, Kind, Outcome, Target};
+use super::recovery;
 use super::stamp::Stamp;
 use crate::authority::{Error, Published};
 use crate::pki::{Bundle, Certificate};
+use crate::rotation::Authorities;
 
 pub const NAME: &str = "service-ca-root";
+/// The ids of the keys that must never be trusted again, with spaces between them.
+const DROPPED_KEYS: &str = "service-ca.dev/dropped-keys";
 
 pub struct Root(pub Cluster);
 
@@ -27,6 +31,10 @@ impl Kind for Root {
 
     fn name(&self) -> &'static str {
         "RootConfigMap"
+    }
+
+    fn reads(&self) -> &'static [Resource] {
+        if self.0.settings.recovery_secret { &[Resource::SECRET] } else { &[] }
     }
 
     fn opens_gate(&self) -> bool {
@@ -48,7 +56,15 @@ impl Kind for Root {
                 .map_err(|error| Failure::retry("ReadFailed", error))?,
             published => published,
         };
-        if let Err(error) = context.ca.check_published(published.as_ref()).await {
+        let secret = match self.0.recovery_key() {
+            Some(key) => target.get(Resource::SECRET, &key).await,
+            None => Ok(None),
+        };
+        if target.state.restored {
+            secret.as_ref().map_err(Clone::clone)?;
+        }
+        let copy = secret.iter().flatten().find_map(recovery::sealed);
+        if let Err(error) = context.ca.check_published(published.as_ref(), copy.as_deref()).await {
             context.gate.close();
             return Err(Failure::retry(
                 if matches!(error, Error::Halted(_)) { "Halted" } else { "StoreUnavailable" },
@@ -57,12 +73,16 @@ impl Kind for Root {
         }
         // The check may have read a later state from the store.
         target.state = context.ca.state();
+        let saved = async { self.0.save_recovery_copy(target, secret?.as_ref()).await }.await;
+        if saved.is_err() && must_wait_for_copy(&target.state.authorities, published.as_ref()) {
+            saved.clone()?;
+        }
         let written = self.write(target, root.as_ref()).await;
         // A record that cannot be written holds a rotation back like any target, but must not starve the others.
         if written != Err(Failure::Stale) {
             context.gate.open(&Arc::clone(&target.state));
         }
-        written?;
+        written.and(saved)?;
         // Where the watch is forbidden, nothing else would notice a change.
         let unwatched = context.watches.problem(Resource::CONFIG_MAP).is_some();
         Ok(Outcome::Until(
@@ -84,6 +104,9 @@ impl Root {
         );
         json_patch::merge(&mut wanted, &json!({"data": {DEFAULT_KEY: target.state.bundle.pem()}}));
         target.stamp(&target.state.bundle).write(&mut wanted);
+        let dropped: Vec<_> =
+            target.state.authorities.dropped_keys().iter().map(ToString::to_string).collect();
+        annotate(&mut wanted, DROPPED_KEYS, Some(&*dropped.join(" ")).filter(|it| !it.is_empty()));
         match root {
             Some(root) => target.update(Resource::CONFIG_MAP, root, &wanted).await.map(drop),
             None if target.context.gate.is_leader() => {
@@ -92,6 +115,14 @@ impl Root {
             None => Err(Failure::Stale),
         }
     }
+}
+
+/// A new bundle does, unless it takes a leaked key out: nothing may hold that back.
+fn must_wait_for_copy(ours: &Authorities, published: Option<&Published>) -> bool {
+    published.is_none_or(|published| {
+        (&published.ca_id, published.generation) != (&ours.ca_id, ours.generation)
+            && ours.dropped_keys().is_subset(&published.dropped_keys)
+    })
 }
 
 /// The CA that the cluster shows. Of several on webhook configurations, `ours` is preferred.
@@ -112,7 +143,9 @@ pub async fn published(
 }
 
 fn from_root(root: &Value) -> Option<Published> {
-    let Stamp { ca_id, generation, hash } = Stamp::read(&Meta::of(root))?;
+    let meta = Meta::of(root);
+    let Stamp { ca_id, generation, hash } = Stamp::read(&meta)?;
+    let dropped_keys = meta.annotation(DROPPED_KEYS).unwrap_or_default().split_whitespace();
     let bundle = parse_bundle(text(root, &format!("/data/{DEFAULT_KEY}")).as_bytes());
     Some(Published {
         source: format!("the ConfigMap {}", Key::of(root)),
@@ -120,6 +153,7 @@ fn from_root(root: &Value) -> Option<Published> {
         generation,
         hash,
         bundle,
+        dropped_keys: dropped_keys.filter_map(|id| id.parse().ok()).collect(),
     })
 }
 
@@ -158,6 +192,7 @@ async fn from_webhooks(api: &Api, ours: Option<&str>) -> Result<Option<Published
         generation,
         hash,
         bundle,
+        dropped_keys: Default::default(),
     }))
 }
 

@@ -8,7 +8,7 @@ use super::status::shorten;
 use crate::{
     api,
     authority::{Error, KeySource, NewToken, Order},
-    pki::{self, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial, SerialError},
+    pki::{self, Crl, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial, SerialError},
     policy::Role,
     store::{AuditQuery, CertificateQuery},
 };
@@ -73,6 +73,13 @@ pub fn csr(pem: &str) -> Result<Option<Csr>, Error> {
         .transpose()
 }
 
+pub fn crls(pem: &str) -> Result<Vec<Crl>, Error> {
+    match pem.trim() {
+        "" => Ok(Vec::new()),
+        pem => Crl::parse_all(pem.as_bytes()).map_err(|error| invalid("crl_pem", error)),
+    }
+}
+
 pub fn serial(text: &str) -> Result<Serial, Error> {
     text.parse().map_err(|error| match error {
         SerialError::Foreign => Error::NotFound(error.to_string()),
@@ -104,6 +111,7 @@ pub fn new_token(request: api::CreateTokenRequest) -> Result<NewToken, Error> {
         allowed: each("allowed_names", &request.allowed_names)?,
         allow_client_auth: request.allow_client_auth,
         lifetime: lifetime(&request.lifetime)?,
+        rate: optional("rate", &request.rate)?,
     })
 }
 

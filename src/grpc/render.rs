@@ -120,6 +120,7 @@ pub fn token(token: Token) -> api::Token {
         allow_client_auth: token.allow_client_auth,
         created_at: instant(token.created_at),
         expires_at: token.expires_at.and_then(instant),
+        rate: token.rate.map(|rate| rate.to_string()).unwrap_or_default(),
     }
 }
 
@@ -133,6 +134,7 @@ pub fn audit_event(event: AuditEvent) -> api::AuditEvent {
         names: texts(&event.names),
         reason: event.reason,
         peer: event.peer,
+        count: event.count,
     }
 }
 
@@ -144,8 +146,11 @@ pub fn status(status: Status) -> api::GetStatusResponse {
         authorities: authorities(&status.state.authorities),
         rotation: status.rotation.map(rotation),
         publication: status.publication.map(publication),
-        expiring_certificates: sample(status.expiring),
-        old_root_certificates: sample(status.old_root),
+        warnings: status.warnings,
+        expiring_count: status.unreplaced.expiring.count,
+        expiring_certificates: sample(status.unreplaced.expiring),
+        old_root_count: status.unreplaced.old_root.count,
+        old_root_certificates: sample(status.unreplaced.old_root),
         store: status.store.to_owned(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         time: instant(status.time),

@@ -33,6 +33,9 @@ impl From<Error> for Status {
             Error::Halted(_) => (Code::Unavailable, Some(info("HALTED"))),
             Error::Unavailable(_) => (Code::Unavailable, None),
             Error::Overloaded(_) => (Code::ResourceExhausted, None),
+            Error::Exhausted { retry_after, .. } => {
+                (Code::ResourceExhausted, Some(ErrorDetails::with_retry_info(Some(*retry_after))))
+            }
             Error::Internal(_) => {
                 tracing::error!(%error, "a call failed");
                 (Code::Internal, None)

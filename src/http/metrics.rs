@@ -40,6 +40,7 @@ impl Gauges {
     fn add_status(&mut self, status: &Status) {
         let authorities = &status.state.authorities;
         self.add("problems", "Things that need a person", status.problems.len());
+        self.add("warnings", "Things that a person should know", status.warnings.len());
         self.add(
             "bundle_generation",
             "Rises with each change of the bundle",
@@ -49,13 +50,32 @@ impl Gauges {
         self.add("store_size_bytes", "The store's size on disk", status.store_bytes);
         self.add(
             "certificates_expiring",
-            "Certificates near their end that no newer one has replaced",
-            status.expiring.count,
+            "Certificates near their end or lately past it that no newer one has replaced",
+            status.unreplaced.expiring.count,
         );
+        self.add(
+            "certificates_expired",
+            "Certificates lately past their end that no newer one has replaced",
+            status.unreplaced.expired,
+        );
+        self.add(
+            "certificates_on_compromised_root",
+            "Live certificates of compromised authorities that no newer one has replaced",
+            status.unreplaced.compromised,
+        );
+        self.add(
+            "intermediate_lapsed",
+            "Whether a self-signed root has taken the place of an expired intermediate",
+            authorities.lapsed_intermediate().is_some(),
+        );
+        if let Some(disk) = &status.disk {
+            self.add("disk_free_bytes", "Free space on the store's file system", disk.free);
+            self.add("disk_reserve_bytes", "Free space that callers cannot use", disk.reserve);
+        }
         self.add(
             "certificates_on_old_root",
             "Live certificates of previous authorities that no newer one has replaced",
-            status.old_root.count,
+            status.unreplaced.old_root.count,
         );
 
         let states = [

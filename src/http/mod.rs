@@ -51,7 +51,15 @@ type Shared = State<watch::Receiver<Progress>>;
 type Refusal = (StatusCode, String);
 
 async fn readiness(State(progress): Shared) -> Result<&'static str, Refusal> {
-    progress.borrow().readiness().map(|()| "ok\n").map_err(unavailable)
+    let progress = progress.borrow();
+    progress.readiness().map_err(unavailable)?;
+    // Still 200: taking every replica out of its Service would stop the bundle too.
+    let can_issue = progress.ca.as_ref().is_some_and(|ca| *ca.can_issue().borrow());
+    Ok(if can_issue {
+        "ok\n"
+    } else {
+        "serving the bundle, but unable to issue: see `service-ca status`\n"
+    })
 }
 
 async fn metrics(State(progress): Shared) -> Result<Response, StatusCode> {

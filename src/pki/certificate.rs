@@ -184,6 +184,10 @@ impl Certificate {
         self.0.extensions.constraints.as_deref()
     }
 
+    pub(super) fn raw_serial(&self) -> &[u8] {
+        &self.0.serial
+    }
+
     pub(super) fn subject_der(&self) -> &[u8] {
         &self.0.subject
     }

@@ -3,6 +3,7 @@
 mod bundle;
 mod certificate;
 mod constraints;
+mod crl;
 mod crypto;
 mod csr;
 mod der;
@@ -26,6 +27,7 @@ mod workshop;
 
 pub use bundle::Bundle;
 pub use certificate::{Certificate, CertificateError, chain_pem};
+pub use crl::{Crl, CrlError, Revocations};
 pub use crypto::{CryptoError, random, sha256};
 pub use csr::Csr;
 pub use duration::{DurationError, format_duration, parse_duration};

@@ -25,6 +25,7 @@ impl Block<'_> {
             "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => Kind::Request,
             "ENCRYPTED PRIVATE KEY" => Kind::EncryptedKey,
             "TRUSTED CERTIFICATE" => Kind::WithTrustSettings,
+            "X509 CRL" => Kind::Crl,
             "PKCS7" | "CMS" => Kind::Pkcs7,
             label if label.ends_with("PUBLIC KEY") => Kind::PublicKey,
             label if !label.ends_with("PRIVATE KEY") => Kind::Other,
@@ -43,6 +44,7 @@ impl Block<'_> {
 pub enum Kind {
     Certificate,
     Request,
+    Crl,
     PrivateKey,
     EncryptedKey,
     PublicKey,
@@ -58,6 +60,7 @@ impl Kind {
             Self::Certificate => Some("a certificate"),
             Self::Request => Some("a certificate request"),
             Self::PrivateKey | Self::EncryptedKey => Some("a private key"),
+            Self::Crl => Some("a CRL"),
             Self::PublicKey => Some("a public key"),
             Self::Pkcs7 => Some("a PKCS#7 file (`openssl pkcs7 -print_certs` unpacks it)"),
             Self::WithTrustSettings => Some("a TRUSTED CERTIFICATE (`openssl x509` converts it)"),

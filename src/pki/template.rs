@@ -112,7 +112,7 @@ fn authority(
 
 pub fn crl(
     issuer: &Certificate,
-    number: u64,
+    number: &[u8],
     this_update: Timestamp,
     next_update: Timestamp,
     revoked: &[Revoked],
@@ -120,7 +120,7 @@ pub fn crl(
     Ok(CertificateRevocationListParams {
         this_update: date(this_update)?,
         next_update: date(next_update)?,
-        crl_number: number.into(),
+        crl_number: SerialNumber::from_slice(number),
         issuing_distribution_point: None,
         revoked_certs: revoked.iter().map(crl_entry).collect::<Result<_, _>>()?,
         key_identifier_method: KeyIdMethod::PreSpecified(key_identifier(issuer)),

@@ -1,6 +1,6 @@
 use std::{fmt, net::SocketAddr};
 
-use super::{Pattern, Token};
+use super::{Pattern, Rate, Token};
 use crate::pki::Name;
 
 /// Who is asking, and what it may have.
@@ -9,6 +9,7 @@ pub struct Caller {
     pub name: String,
     pub role: Role,
     pub peer: Option<SocketAddr>,
+    pub rate: Option<Rate>,
     pub(super) allowed: Vec<Pattern>,
     pub(super) allow_client_auth: bool,
 }
@@ -20,6 +21,7 @@ impl Caller {
 
     pub fn with_token(token: &Token, peer: Option<SocketAddr>) -> Self {
         Self {
+            rate: token.rate,
             allowed: token.allowed.clone(),
             allow_client_auth: token.allow_client_auth,
             ..Self::new(token.name.clone(), token.role, peer)
@@ -37,7 +39,7 @@ impl Caller {
     }
 
     pub fn new(name: String, role: Role, peer: Option<SocketAddr>) -> Self {
-        Self { name, role, peer, allowed: Vec::new(), allow_client_auth: false }
+        Self { name, role, peer, rate: None, allowed: Vec::new(), allow_client_auth: false }
     }
 
     /// The same caller, allowed exactly `names`.

@@ -2,6 +2,7 @@
 
 mod caller;
 mod pattern;
+mod rate;
 mod token;
 
 use jiff::SignedDuration;
@@ -9,7 +10,8 @@ use jiff::SignedDuration;
 pub use self::{
     caller::{Caller, Role},
     pattern::Pattern,
-    token::Token,
+    rate::Rate,
+    token::{Token, TokenId},
 };
 use crate::pki::{Name, Names, format_duration};
 
@@ -37,7 +39,7 @@ impl Policy {
                 if !caller.allowed.iter().any(|pattern| pattern.allows(name)) {
                     return Err(Refusal::NotAllowed(name.clone()));
                 }
-                if self.endpoint_names.iter().any(|ours| name.covers(ours)) {
+                if self.endpoint_names.iter().any(|ours| name.covers(ours) || ours.covers(name)) {
                     return Err(Refusal::EndpointName(name.clone()));
                 }
             }

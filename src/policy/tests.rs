@@ -24,6 +24,7 @@ fn caller(role: Role, allowed: &[&str]) -> Caller {
         created_at: Timestamp::UNIX_EPOCH,
         expires_at: None,
         salt: None,
+        rate: None,
     };
     Caller::with_token(&token, None)
 }

@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use super::{Pattern, Role};
+use super::{Pattern, Rate, Role};
 
 /// What is on record about a bearer token. Its secret is not.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,9 +15,24 @@ pub struct Token {
     pub expires_at: Option<Timestamp>,
     /// Set if the secret derives from the seal key, which lets every replica write `admin.token`.
     pub salt: Option<[u8; 16]>,
+    pub rate: Option<Rate>,
+}
+
+/// The start of a token's hash. It tells apart tokens that had the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TokenId(pub [u8; 8]);
+
+impl TokenId {
+    pub fn of_hash(&[a, b, c, d, e, f, g, h, ..]: &[u8; 32]) -> Self {
+        Self([a, b, c, d, e, f, g, h])
+    }
 }
 
 impl Token {
+    pub fn id(&self) -> TokenId {
+        TokenId::of_hash(&self.hash)
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|end| end <= now)
     }

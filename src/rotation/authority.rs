@@ -1,9 +1,9 @@
-use std::{fmt, iter};
+use std::{fmt, iter, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::Life;
-use crate::pki::{AuthorityId, Certificate, Imported, Issuer};
+use crate::pki::{AuthorityId, Certificate, Imported, Issuer, Revocations};
 
 /// A root or an imported intermediate.
 #[derive(Clone, Debug)]
@@ -31,6 +31,10 @@ pub struct Authority {
     pub predecessor: Option<AuthorityId>,
     /// The first generation without it.
     pub ended_generation: Option<u64>,
+    /// Whether its own key has leaked, as against being dropped for leading to one that has.
+    pub leaked: bool,
+    /// From its last CRL before it was imported.
+    pub inherited: Arc<Revocations>,
 }
 
 impl Authority {
@@ -79,6 +83,8 @@ impl Authority {
             activated_at: None,
             predecessor: None,
             ended_generation: None,
+            leaked: false,
+            inherited: Arc::default(),
         }
     }
 
@@ -140,6 +146,11 @@ impl Authority {
     /// Every certificate that it came with.
     pub(super) fn certificates(&self) -> impl Iterator<Item = &Certificate> {
         iter::once(&self.certificate).chain(&self.chain).chain(&self.anchors)
+    }
+
+    /// The same, and the cross-certificate that was made for it.
+    pub(super) fn certificates_and_cross(&self) -> impl Iterator<Item = &Certificate> {
+        self.certificates().chain(self.cross.iter().map(|cross| &cross.certificate))
     }
 
     /// Whether it came with a certificate for the same key as `certificate`.

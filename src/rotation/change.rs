@@ -15,7 +15,14 @@ impl Authorities {
     pub fn found(ca_id: String, mut first: Authority, now: Timestamp) -> Self {
         first.activate(now);
         first.prepared_generation = 1;
-        Self { ca_id, generation: 1, replaces: None, list: vec![first] }
+        Self {
+            ca_id,
+            generation: 1,
+            replaces: None,
+            list: vec![first],
+            banned: Default::default(),
+            exceptions: Vec::new(),
+        }
     }
 
     /// Adds `next` to the bundle. Unless forced, its chains must reach the oldest trusted root.
@@ -176,6 +183,16 @@ pub enum ChangeError {
     BundleTooLarge,
     #[error("{subject:?} is compromised, or leads to a key that is, and is never trusted again")]
     Compromised { subject: String },
+    #[error(
+        "{subject:?} was dropped because it leads to a compromised key. To trust it again, import \
+         with --allow-dropped-root and with a --crl that revokes the way to that key"
+    )]
+    Dropped { subject: String },
+    #[error(
+        "{ca:?} signed {subject:?} (serial {serial}), which is or leads to a compromised key: \
+         revoke that certificate at {ca:?}, and give its new CRL with --crl"
+    )]
+    NotRevoked { ca: String, subject: String, serial: String },
     #[error("the key of {id} is already here, in the state {state}: a new CA needs a new key")]
     Known { id: AuthorityId, state: AuthorityState },
     #[error(transparent)]

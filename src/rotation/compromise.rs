@@ -1,8 +1,10 @@
 //! Leaked keys.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
-use super::{Authorities, Authority, AuthorityState, ChangeError};
+use super::{Authorities, Authority, AuthorityState, ChangeError, key_of};
 use crate::pki::{AuthorityId, Certificate};
 
 impl Authorities {
@@ -17,20 +19,16 @@ impl Authorities {
         now: Timestamp,
     ) -> Result<Self, ChangeError> {
         self.change(|state| {
-            let mut found = leaked.to_vec();
-            while !found.is_empty() {
-                for id in found {
-                    let authority = state.find_mut(id)?;
-                    if authority.state != AuthorityState::Compromised {
-                        authority.enter(AuthorityState::Compromised, now);
-                    }
-                }
-                let exposed = state.list.iter().filter(|other| state.is_exposed(other));
-                found = exposed.map(|exposed| exposed.id).collect();
+            for id in leaked {
+                state.find_mut(*id)?.leaked = true;
+            }
+            while let Some(id) = state.next_to_drop() {
+                state.find_mut(id)?.enter(AuthorityState::Compromised, now);
             }
             if state.in_state(AuthorityState::Active).next().is_none() {
                 if state.prepared().is_none() {
-                    state.admit(Authority { predecessor: Some(self.active().id), ..spare })?;
+                    let predecessor = self.in_state(AuthorityState::Active).next().map(|it| it.id);
+                    state.admit(Authority { predecessor, ..spare })?;
                 }
                 state.prepared_mut()?.activate(now);
             }
@@ -43,17 +41,47 @@ impl Authorities {
         certificates.iter().filter(|root| !self.is_compromised(root)).cloned().collect()
     }
 
+    /// Every key that must not be trusted again.
+    pub fn dropped_keys(&self) -> BTreeSet<AuthorityId> {
+        let known = self.in_state(AuthorityState::Compromised).flat_map(Authority::certificates);
+        let dropped = known.filter(|ca| self.is_compromised(ca)).map(key_of);
+        dropped.chain(self.banned.iter().copied()).collect()
+    }
+
+    /// Remembers as dropped those of `keys` that are not yet. None may be in the bundle.
+    pub fn ban(&mut self, keys: &BTreeSet<AuthorityId>) {
+        self.banned.extend(keys - &self.dropped_keys());
+    }
+
+    /// Whether the bundle leads to `key`.
+    pub fn trusts(&self, key: AuthorityId) -> bool {
+        let trusted = self.list.iter().filter(|authority| !authority.has_ended());
+        trusted.flat_map(Authority::certificates).any(|ca| key_of(ca) == key)
+    }
+
     /// Whether `ca` has a compromised authority's key, or has signed a certificate of one.
     pub(super) fn is_compromised(&self, ca: &Certificate) -> bool {
-        self.in_state(AuthorityState::Compromised).any(|leaked| {
-            let cross = leaked.cross.iter().map(|cross| &cross.certificate);
-            leaked.holds_key_of(ca)
-                || leaked.certificates().chain(cross).any(|own| own.is_signed_by(ca))
+        self.has_leaked(key_of(ca)) || self.taints(ca).next().is_some()
+    }
+
+    pub(super) fn has_leaked(&self, key: AuthorityId) -> bool {
+        self.banned.contains(&key) || self.find(key).is_some_and(|authority| authority.leaked)
+    }
+
+    /// The compromised authorities that `ca` leads to, but for those that an exception covers.
+    pub(super) fn taints(&self, ca: &Certificate) -> impl Iterator<Item = &Authority> {
+        self.in_state(AuthorityState::Compromised).filter(move |dropped| {
+            !self.exceptions.iter().any(|exception| exception.covers(ca, dropped))
+                && (dropped.holds_key_of(ca)
+                    || dropped.certificates_and_cross().any(|own| own.is_signed_by(ca)))
         })
     }
 
-    fn is_exposed(&self, authority: &Authority) -> bool {
-        authority.state != AuthorityState::Compromised
-            && authority.certificates().any(|own| self.is_compromised(own))
+    fn next_to_drop(&self) -> Option<AuthorityId> {
+        let mut others =
+            self.list.iter().filter(|other| other.state != AuthorityState::Compromised);
+        others
+            .find(|other| other.certificates().any(|own| self.is_compromised(own)))
+            .map(|it| it.id)
     }
 }

@@ -1,9 +1,11 @@
 //! Taking in certificates that were made elsewhere.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
-use super::{Authorities, Authority, AuthorityState, ChangeError};
-use crate::pki::Certificate;
+use super::{Authorities, Authority, AuthorityState, ChangeError, key_of};
+use crate::pki::{AuthorityId, Certificate, Crl};
 
 impl Authorities {
     /// Adds the roots that are not in the bundle as trust-only, one authority for each subject.
@@ -50,6 +52,24 @@ impl Authorities {
         })
     }
 
+    /// Has the CRLs of the authority `id` go on from those of `crls` that it signed.
+    pub fn inherit(&mut self, id: AuthorityId, crls: &[Crl]) -> Result<(), ChangeError> {
+        let Authority { certificate, inherited, .. } = self.find_mut(id)?;
+        for crl in crls.iter().filter(|crl| crl.is_signed_by(certificate)) {
+            Arc::make_mut(inherited).add(&crl.revocations);
+        }
+        Ok(())
+    }
+
+    /// Whether the bundle of that generation must have held a root that `roots` lacks.
+    pub fn has_root_missing_from(&self, roots: &[Certificate], generation: u64) -> bool {
+        let mut trusted = self.list.iter().filter(|authority| !authority.has_ended());
+        trusted.any(|authority| {
+            authority.prepared_generation <= generation
+                && !roots.iter().any(|root| authority.holds_key_of(root))
+        })
+    }
+
     /// Goes on as another CA under `first`. Only the memory of compromised keys carries over.
     pub fn start_over(
         &self,
@@ -80,8 +100,11 @@ impl Authorities {
 
     /// Adds `newcomer` as the newest authority, in place of a keyless entry for the same key.
     pub(super) fn admit(&mut self, mut newcomer: Authority) -> Result<(), ChangeError> {
-        if let Some(tainted) = newcomer.certificates().find(|own| self.is_compromised(own)) {
-            return Err(ChangeError::Compromised { subject: tainted.subject() });
+        if let Some(leaked) = newcomer.certificates().find(|own| self.has_leaked(key_of(own))) {
+            return Err(ChangeError::Compromised { subject: leaked.subject() });
+        }
+        if let Some(dropped) = newcomer.certificates().find(|own| self.is_compromised(own)) {
+            return Err(ChangeError::Dropped { subject: dropped.subject() });
         }
         if let Some(known) = self.find(newcomer.id) {
             // The entry of a cross-signed root is what shows a later compromise the way back.
@@ -91,6 +114,7 @@ impl Authorities {
                 return Err(ChangeError::Known { id: known.id, state: known.state });
             }
             newcomer.cross.clone_from(&known.cross);
+            Arc::make_mut(&mut newcomer.inherited).add(&known.inherited);
             if known.state == AuthorityState::TrustOnly {
                 let kin = known.anchors.iter().filter(|old| !newcomer.anchors.contains(old));
                 newcomer.anchors.extend(kin.cloned().collect::<Vec<_>>());

@@ -6,10 +6,14 @@ mod authority;
 mod chain;
 mod change;
 mod compromise;
+mod exception;
 mod import;
+mod merge;
 mod publication;
 mod renewal;
 mod step;
+
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -17,6 +21,7 @@ pub use self::{
     authority::{Authority, AuthorityState, Cross},
     chain::{MAX_INTERMEDIATES, Objection},
     change::{ChangeError, Need},
+    exception::Exception,
     publication::{KindReport, Lagging, Publication},
     renewal::{Renewal, RenewalReason},
     step::{Phase, Step, Targets},
@@ -27,11 +32,14 @@ use crate::pki::{AuthorityId, BACKDATE, Bundle, Certificate};
 #[derive(Clone, Debug)]
 pub struct Authorities {
     pub ca_id: String,
-    /// Rises when the bundle's content changes, and only then.
+    /// Rises when the bundle's content changes. Only a repair or an exception raises it otherwise.
     pub generation: u64,
     /// The hash of the cluster's bundle that this CA was told to replace.
     pub replaces: Option<String>,
     pub list: Vec<Authority>,
+    /// Keys that only the cluster remembers as dropped. They are treated like leaked ones.
+    pub banned: BTreeSet<AuthorityId>,
+    pub exceptions: Vec<Exception>,
 }
 
 impl Authorities {
@@ -52,6 +60,13 @@ impl Authorities {
         self.list.iter().filter(move |authority| authority.state == state)
     }
 
+    /// The intermediate whose expiry made the active root take over, if nobody has acted since.
+    pub fn lapsed_intermediate(&self) -> Option<&Authority> {
+        let active = self.active();
+        let before = self.find(active.predecessor?)?;
+        (before.is_intermediate() && before.not_after() <= active.prepared_at).then_some(before)
+    }
+
     /// Whether the rule that [`Self::active`] relies on holds.
     pub fn is_sound(&self) -> bool {
         self.in_state(AuthorityState::Active).count() == 1 && self.active().issuer.is_some()
@@ -64,6 +79,11 @@ impl Authorities {
         let trusted = ours.chain(self.in_state(AuthorityState::TrustOnly));
         Bundle::new(trusted.flat_map(|authority| authority.anchors.iter().cloned()))
     }
+}
+
+/// The id that an authority with this certificate's key has.
+fn key_of(certificate: &Certificate) -> AuthorityId {
+    certificate.public_key().id().into()
 }
 
 /// The waits of a rotation.

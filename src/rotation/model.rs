@@ -42,12 +42,14 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
     prop::collection::vec(event, 1..60)
 }
 
+#[derive(Clone)]
 struct Issued {
     chain: Vec<Certificate>,
     authority: AuthorityId,
     generation: u64,
 }
 
+#[derive(Clone)]
 struct World {
     now: Timestamp,
     ours: Authorities,
@@ -62,6 +64,20 @@ struct World {
 }
 
 impl World {
+    fn new() -> Self {
+        let ours = Authorities::found("model".into(), root(START, 300), START);
+        Self {
+            now: START + DAY,
+            forgeries: vec![(ours.active().id, issue(&ours, START, 1000))],
+            ours,
+            published: true,
+            stale_bundle: None,
+            bundle_at_prepare: None,
+            leaves: Vec::new(),
+            leaked: Vec::new(),
+        }
+    }
+
     fn apply(&mut self, event: Event) {
         let (ours, now) = (self.ours.clone(), self.now);
         match event {
@@ -135,6 +151,7 @@ impl World {
     }
 
     fn adopt(&mut self, next: Authorities) {
+        assert!(next.includes(&self.ours), "no change may look like a step back");
         let changed = next.bundle() != self.ours.bundle();
         assert!(next.is_sound());
         assert_eq!(next.generation, self.ours.generation + u64::from(changed));
@@ -196,20 +213,31 @@ proptest! {
 
     #[test]
     fn no_order_of_events_breaks_a_live_leaf_or_trusts_a_leaked_key(events in events()) {
-        let ours = Authorities::found("model".into(), root(START, 300), START);
-        let mut world = World {
-            now: START + DAY,
-            forgeries: vec![(ours.active().id, issue(&ours, START, 1000))],
-            ours,
-            published: true,
-            stale_bundle: None,
-            bundle_at_prepare: None,
-            leaves: Vec::new(),
-            leaked: Vec::new(),
-        };
+        let mut world = World::new();
         for event in events {
             world.apply(event);
             world.check();
+        }
+    }
+
+    #[test]
+    fn two_histories_merge_into_one_that_undoes_neither(
+        (shared, left, right) in (events(), events(), events()),
+    ) {
+        let mut base = World::new();
+        shared.into_iter().take(10).for_each(|event| base.apply(event));
+        let [left, right] = [left, right].map(|events| {
+            let mut world = base.clone();
+            events.into_iter().take(10).for_each(|event| world.apply(event));
+            world
+        });
+        let now = left.now.max(right.now);
+        let merged = left.ours.merge(&right.ours, root(now, 300), now).unwrap();
+        prop_assert!(merged.is_sound());
+        for World { ours, .. } in [left, right] {
+            prop_assert!(merged.includes(&ours));
+            prop_assert!(ours.dropped_keys().into_iter().all(|key| !merged.trusts(key)));
+            prop_assert!(!merged.has_root_missing_from(merged.bundle().certificates(), merged.generation));
         }
     }
 }

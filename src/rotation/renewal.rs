@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{Authorities, Authority, AuthorityState, Life, Schedule};
+use super::{Authorities, Authority, AuthorityState, Life, Schedule, key_of};
 use crate::pki::{BACKDATE, Certificate, sha256};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,10 +59,13 @@ impl Authorities {
             return Renewal::overdue(RenewalReason::ForeignIssuer);
         };
         let dropped = |ca: &Certificate| {
-            self.find(ca.public_key().id().into()).is_some_and(Authority::has_ended)
+            self.find(key_of(ca)).is_some_and(Authority::has_ended) && !self.trusts(key_of(ca))
         };
         if issuer.has_ended() || intermediates.iter().any(dropped) {
             return Renewal::overdue(RenewalReason::RootDropped);
+        }
+        if issuer.inherited.revokes(leaf) {
+            return Renewal::overdue(RenewalReason::Revoked);
         }
         // Signed by a clock that had jumped, not merely drifted.
         if leaf.not_before() > now + BACKDATE {

@@ -118,7 +118,7 @@ fn a_compromise_drops_the_roots_before_the_leaked_one_and_keeps_those_after() {
     assert_eq!(issue(&after, START, 1).len(), 1);
     for dropped in [first, second] {
         let refusal = after.trust(&dropped.anchors, START).unwrap_err();
-        assert!(matches!(refusal, ChangeError::Compromised { .. }), "{refusal}");
+        assert!(refusal.to_string().contains("compromised"), "{refusal}");
         assert_eq!(after.without_compromised(&dropped.anchors), []);
     }
 }

@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 
-use super::{AuditEvent, Expiry, Record, Result, Revocation, StoreError, format, group::Group};
+use super::{
+    AuditEvent, Disk, Expiry, Record, Result, Revocation, StoreError, format, group::Group,
+};
 use crate::{
     pki::{AuthorityId, KeyId, Name, Serial},
     rotation::Publication,
@@ -56,7 +58,28 @@ pub trait Backend: Send + Sync {
 
     async fn close(&self);
 
+    fn disk(&self) -> Option<Disk> {
+        None
+    }
+
     // The rest concerns other replicas, so the defaults suit a store that has none.
+
+    /// As `control`, but also if the store went back.
+    async fn control_for_repair(&self) -> Result<format::Control> {
+        self.control().await
+    }
+
+    async fn stopped(&self) {
+        std::future::pending().await
+    }
+
+    async fn share_streams(&self, _serials: &[Serial]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn shared_streams(&self) -> Result<Vec<Serial>> {
+        Ok(Vec::new())
+    }
 
     async fn changed(&self) {
         std::future::pending().await

@@ -20,6 +20,10 @@ pub enum StoreError {
     NoSuchCertificate,
     #[error("a token of this name exists")]
     TokenExists,
+    #[error("there are {} tokens: delete some", super::MAX_TOKENS)]
+    TooManyTokens,
+    #[error("that is the last admin token: create another first")]
+    LastAdmin,
     #[error("no token has this name")]
     NoSuchToken,
     #[error(
@@ -31,7 +35,11 @@ pub enum StoreError {
     BadPageToken,
     #[error("too many writes are waiting for the store: try again shortly")]
     Overloaded,
-    /// May pass by itself: a full disk, a database that is away.
+    #[error("the store is unavailable: the disk is full")]
+    DiskFull,
+    #[error("the database has gone back to an earlier state, as after a failover")]
+    WentBack,
+    /// May pass by itself, as when a database is away.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
     /// Will not pass by itself: a bad URL, a wrong password, a directory that is not ours to write.
@@ -78,10 +86,8 @@ impl StoreError {
 impl From<io::Error> for StoreError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            // sled passes these on with their debug form as the message.
-            kind
-            @ (ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge) => {
-                Self::Unavailable(format!("the disk is full ({kind})"))
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                Self::DiskFull
             }
             _ => Self::unavailable(error),
         }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    Action, Change, Result, Revocation, StoreError,
+    Action, Change, Control, MAX_TOKENS, Result, Revocation, StoreError,
     backend::{Entries, EventKey},
-    format::{self, Head},
+    format::{self, Head, Nested},
 };
 use crate::{
     pki::{self, KeyId, SealKey, Serial},
@@ -25,13 +25,15 @@ pub struct Group {
 pub struct Facts {
     pub head: Head,
     /// Needed only if the group changes the control record.
-    pub tokens: Vec<format::Token>,
+    pub tokens: format::Tokens,
     /// Those of [`Group::serials`] that are recorded.
     pub recorded: HashSet<Serial>,
     /// Those of [`Group::revocations`] that are revoked already.
     pub revoked: HashSet<Serial>,
     /// Those of [`Group::keys`] that are blocked.
     pub blocked: HashSet<KeyId>,
+    /// Whether the store lacks something that this replica has seen in it.
+    pub went_back: bool,
 }
 
 #[derive(Default)]
@@ -39,7 +41,7 @@ pub struct Writes {
     pub head: Option<Head>,
     /// Sealed.
     pub authorities: Option<Vec<u8>>,
-    pub tokens: Option<Vec<format::Token>>,
+    pub tokens: Option<format::Tokens>,
     /// Of records that were there before.
     pub revocations: BTreeMap<Serial, Revocation>,
     /// None of them is there yet.
@@ -91,6 +93,9 @@ impl Group {
         let Self { changes, seal, mut distinction } = self;
         let mut draft = Draft { facts, seal, issued: HashSet::new(), writes: Writes::default() };
         let outcomes = changes.into_iter().map(|change| {
+            if draft.facts.went_back && !matches!(change.action, Action::Repair { .. }) {
+                return Err(StoreError::WentBack);
+            }
             if draft.facts.head.frozen && !change.despite_freeze {
                 return Err(StoreError::Frozen);
             }
@@ -126,6 +131,9 @@ impl Draft {
                 self.set_authorities(&authorities, 0)?;
                 self.put_token(&token);
             }
+            Action::Repair { control, expected_version } => {
+                self.repair(control, expected_version)?
+            }
             _ if self.facts.head.is_empty() => return Err(StoreError::Stale),
             Action::Issue { record, authorities_version } => {
                 self.expect_authorities(authorities_version)?;
@@ -158,11 +166,19 @@ impl Draft {
             Action::AddToken(token) if self.find_token(&token.name).is_ok() => {
                 return Err(StoreError::TokenExists);
             }
-            Action::AddToken(token) | Action::PutToken(token) => self.put_token(&token),
-            Action::DeleteToken(name) => {
-                let index = self.find_token(&name).map_err(|_| StoreError::NoSuchToken)?;
-                self.tokens_mut().remove(index);
+            Action::AddToken(_) if self.tokens().live.len() >= MAX_TOKENS => {
+                return Err(StoreError::TooManyTokens);
             }
+            Action::AddToken(token) | Action::PutToken(token) => self.put_token(&token),
+            Action::DeleteToken { name, keep_admin_at } => {
+                let index = self.find_token(&name).map_err(|_| StoreError::NoSuchToken)?;
+                let mut others = self.tokens().live.iter().filter(|token| token.0.name != name);
+                if keep_admin_at.is_some_and(|now| !others.any(|token| token.0.is_admin_at(now))) {
+                    return Err(StoreError::LastAdmin);
+                }
+                self.delete_token(index);
+            }
+            Action::Compared => self.facts.head.restored = false,
             Action::Freeze(frozen) => self.facts.head.frozen = frozen,
         }
         self.facts.head.version += 1;
@@ -181,20 +197,48 @@ impl Draft {
         Ok(())
     }
 
-    fn put_token(&mut self, token: &Token) {
-        match self.find_token(&token.name) {
-            Ok(index) => self.tokens_mut()[index] = token.into(),
-            Err(index) => self.tokens_mut().insert(index, token.into()),
+    fn repair(&mut self, control: Control, expected_version: u64) -> Result<()> {
+        let head = self.facts.head;
+        if head.version != expected_version {
+            return Err(StoreError::Stale);
         }
+        self.set_authorities(&control.authorities, head.authorities_version)?;
+        self.facts.head = Head {
+            version: head.version.max(control.version),
+            authorities_version: head.authorities_version.max(control.authorities_version) + 1,
+            revocations: head.revocations.max(control.revocations) + 1,
+            frozen: control.frozen,
+            restored: control.restored,
+            gap: control.gap.map(Into::into),
+        };
+        let deleted = control.deleted_tokens.into_iter().map(Into::into).collect();
+        self.writes.tokens = Some(format::Tokens { live: Vec::new(), deleted });
+        control.tokens.iter().for_each(|token| self.put_token(token));
+        Ok(())
+    }
+
+    fn put_token(&mut self, token: &Token) {
+        let place = self.find_token(&token.name).inspect(|index| self.delete_token(*index));
+        let (Ok(index) | Err(index)) = place;
+        self.tokens_mut().live.insert(index, Nested(token.into()));
+    }
+
+    fn delete_token(&mut self, index: usize) {
+        let format::Tokens { live, deleted } = self.tokens_mut();
+        deleted.push(live.remove(index).0.id().into());
+        deleted.drain(..deleted.len().saturating_sub(MAX_TOKENS));
     }
 
     /// Where the token is, or else where it belongs.
     fn find_token(&self, name: &str) -> Result<usize, usize> {
-        let tokens = self.writes.tokens.as_ref().unwrap_or(&self.facts.tokens);
-        tokens.binary_search_by(|token| token.name.as_str().cmp(name))
+        self.tokens().live.binary_search_by(|token| token.0.name.as_str().cmp(name))
     }
 
-    fn tokens_mut(&mut self) -> &mut Vec<format::Token> {
+    fn tokens(&self) -> &format::Tokens {
+        self.writes.tokens.as_ref().unwrap_or(&self.facts.tokens)
+    }
+
+    fn tokens_mut(&mut self) -> &mut format::Tokens {
         self.writes.tokens.get_or_insert_with(|| std::mem::take(&mut self.facts.tokens))
     }
 }

@@ -13,6 +13,7 @@ mod location;
 mod postgres;
 mod query;
 mod queue;
+mod recovery;
 mod sled;
 #[cfg(test)]
 mod tests;
@@ -31,8 +32,12 @@ pub use self::{
     file::{create_atomically, write_atomically},
     location::Location,
     query::{AuditQuery, CertificateQuery, Page},
+    recovery::RecoveryCopy,
     sled::{compact, recover_authorities},
-    types::{Action, AuditEvent, Change, Control, Expiry, Record, Revocation},
+    types::{
+        Action, AuditEvent, Change, Control, Disk, Expiry, Gap, GapCause, MAX_TOKENS, Record,
+        Revocation,
+    },
 };
 use crate::{
     pki::{AuthorityId, Revoked, SealKey, Serial},
@@ -81,8 +86,24 @@ impl Store {
 
     /// The authorities and tokens, or `None` until a CA is founded.
     pub async fn control(&self) -> Result<Option<Control>> {
-        let stored = self.backend.control().await?;
+        self.unseal(self.backend.control().await?)
+    }
+
+    /// The same from a store that went back, for [`Action::Repair`].
+    pub async fn control_for_repair(&self) -> Result<Option<Control>> {
+        self.unseal(self.backend.control_for_repair().await?)
+    }
+
+    fn unseal(&self, stored: format::Control) -> Result<Option<Control>> {
         (!stored.head.is_empty()).then(|| stored.open(&self.seal)).transpose()
+    }
+
+    /// Returns if one of the store's own tasks has died.
+    pub async fn stopped(&self) {
+        tokio::select! {
+            () = self.queue.stopped() => {}
+            () = self.backend.stopped() => {}
+        }
     }
 
     /// [`Control::version`] alone, or 0. Fails for as long as the store cannot be written.
@@ -156,6 +177,21 @@ impl Store {
 
     pub async fn shared(&self) -> Result<Option<Publication>> {
         self.backend.shared().await
+    }
+
+    /// Tells the other replicas, for the next half minute, which certificates our streams hold.
+    pub async fn share_streams(&self, serials: &[Serial]) -> Result<()> {
+        self.backend.share_streams(serials).await
+    }
+
+    /// The certificates that the other replicas' streams hold.
+    pub async fn shared_streams(&self) -> Result<Vec<Serial>> {
+        self.backend.shared_streams().await
+    }
+
+    /// As of the last write or poll. A database does not tell.
+    pub fn disk(&self) -> Option<Disk> {
+        self.backend.disk()
     }
 
     /// Bytes on disk.

@@ -43,6 +43,11 @@ impl Queue {
         Self(sender)
     }
 
+    /// Returns if the writer has died.
+    pub async fn stopped(&self) {
+        self.0.closed().await;
+    }
+
     pub async fn commit(&self, change: Change) -> Result<()> {
         let (reply, outcome) = oneshot::channel();
         self.0.try_send((change, reply)).map_err(|error| match error {

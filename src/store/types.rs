@@ -1,10 +1,10 @@
 //! What callers put into the store and get out of it.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     pki::{AuthorityId, Certificate, KeyId, Name, RevocationReason, Serial},
-    policy::Token,
+    policy::{Token, TokenId},
     rotation::Authorities,
 };
 
@@ -18,10 +18,44 @@ pub struct Control {
     pub authorities_version: u64,
     /// By name.
     pub tokens: Vec<Token>,
+    /// The latest [`MAX_TOKENS`] that were deleted or replaced, oldest first.
+    pub deleted_tokens: Vec<TokenId>,
     /// Rises with each revocation.
     pub revocations: u64,
     /// Set by a final backup: the CA has moved, and this store takes no more changes.
     pub frozen: bool,
+    /// Set by a restore, until the store has been compared with a cluster.
+    pub restored: bool,
+    pub gap: Option<Gap>,
+}
+
+/// Every replica holds all tokens in memory, and rereads them when one changes.
+pub const MAX_TOKENS: usize = 10_000;
+
+/// Certificates and revocations from before `at` may be missing from the store.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gap {
+    pub cause: GapCause,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GapCause {
+    /// From a backup that was not a final one.
+    Restore,
+    /// From a sealed copy of the authorities.
+    Recovery,
+    /// The database went back to an earlier state.
+    Failover,
+}
+
+/// The file system under a sled store, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Disk {
+    pub total: u64,
+    pub free: u64,
+    /// What the store takes.
+    pub used: u64,
 }
 
 /// An action with its audit events. If the action is refused, the events are dropped with it.
@@ -57,11 +91,23 @@ pub enum Action {
         authorities: Authorities,
         expected_version: u64,
     },
-    /// `TokenExists` if the name is taken.
+    /// Sets the whole control record, with versions above both its own and the store's. `Stale` if
+    /// anything in it changed. It is the only action that a store takes after it went back.
+    Repair {
+        control: Control,
+        expected_version: u64,
+    },
+    /// Clears [`Control::restored`].
+    Compared,
+    /// `TokenExists` if the name is taken, or `TooManyTokens`.
     AddToken(Token),
     PutToken(Token),
     /// `NoSuchToken` if there is none.
-    DeleteToken(String),
+    DeleteToken {
+        name: String,
+        /// If set, `LastAdmin` unless another admin token works at that time.
+        keep_admin_at: Option<Timestamp>,
+    },
     Freeze(bool),
 }
 
@@ -75,6 +121,8 @@ pub struct Record {
     pub issued_at: Timestamp,
     /// The generation of the bundle when it was issued.
     pub generation: u64,
+    /// What was granted, which its issuer's end may have cut short. Format 1 did not keep it.
+    pub lifetime: Option<SignedDuration>,
     pub revocation: Option<Revocation>,
 }
 
@@ -103,4 +151,6 @@ pub struct AuditEvent {
     pub names: Vec<Name>,
     pub reason: String,
     pub peer: String,
+    /// How many times it happened. Only refusals are folded.
+    pub count: u64,
 }

@@ -12,3 +12,4 @@ mod install;
 mod keeping;
 mod publishing;
 mod rotation;
+mod safety;

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use indicatif::HumanBytes;
 
 use crate::{
     cli::storage::DEFAULT_DATA_DIR,
-    store::{self, Location},
+    store::{self, Location, StoreError},
 };
 
 /// Give back the disk that pruned records took in a sled store
@@ -24,7 +24,13 @@ pub struct Args {
 
 pub async fn run(Args { data_dir }: Args) -> Result<()> {
     let location = Location::Sled { data_dir };
-    let (before, after) = store::compact(&location).await.context("nothing was compacted")?;
+    let (before, after) = match store::compact(&location).await {
+        Err(StoreError::DiskFull) => bail!(
+            "nothing was compacted: the disk has no room for a copy of the store. Start the service, \
+             back up, and restore onto another volume, which compacts it too"
+        ),
+        outcome => outcome.context("nothing was compacted")?,
+    };
     eprintln!("Compacted {location} from {} to {}.", HumanBytes(before), HumanBytes(after));
     Ok(())
 }

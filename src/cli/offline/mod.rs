@@ -61,6 +61,7 @@ impl PodArgs {
             secret_lifetime: jiff::SignedDuration::ZERO,
             allowed_extra_names: Vec::new(),
             manage_webhooks: None,
+            recovery_secret: false,
             elect: false,
         });
         storage.seal_key(cluster.await?.as_ref(), create).await

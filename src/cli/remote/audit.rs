@@ -73,13 +73,17 @@ impl Row for AuditEvent {
     const FIELD: &str = "events";
     const TABLE_HEADER: &[&str] = &["TIME", "ACTOR", "ACTION", "SUBJECT", "NAMES", "REASON"];
     const CSV_HEADER: &[&str] =
-        &["time", "actor", "action", "refused", "subject", "names", "reason", "peer"];
+        &["time", "actor", "action", "refused", "subject", "names", "reason", "peer", "count"];
 
     fn table_cells(&self) -> Vec<String> {
         vec![
             words::time(self.time),
             self.actor.clone(),
-            format!("{}{}", self.action, if self.refused { " (refused)" } else { "" }),
+            match (self.refused, self.count) {
+                (false, _) => self.action.clone(),
+                (true, ..=1) => format!("{} (refused)", self.action),
+                (true, count) => format!("{} (refused {count} times)", self.action),
+            },
             self.subject.clone(),
             words::some_names(&self.names),
             self.reason.clone(),
@@ -96,6 +100,7 @@ impl Row for AuditEvent {
             self.names.join(" "),
             self.reason.clone(),
             self.peer.clone(),
+            self.count.max(1).to_string(),
         ]
     }
 }

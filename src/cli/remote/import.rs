@@ -11,13 +11,13 @@ use super::{
 use crate::{
     api::ImportAuthorityRequest,
     client::source::Source,
-    pki::{Certificate, PrivateKey, chain_pem},
+    pki::{Certificate, Crl, PrivateKey, chain_pem},
 };
 
 /// Rotate to an existing CA, or only trust its root
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  service-ca import --cert ca.crt --key ca.key --dry-run
+  service-ca import --cert ca.crt --key ca.key --crl ca.crl --dry-run
   service-ca import --cert intermediate.crt --cert root.crt --key intermediate.key --wait
   service-ca import --cert old-root.crt --trust-only")]
 pub struct Args {
@@ -27,6 +27,13 @@ pub struct Args {
     /// Its unencrypted key [default: the one in a --cert file]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// Its last CRL, in PEM or DER, so that what it revoked stays revoked. May be repeated
+    #[arg(long, value_name = "FILE")]
+    crl: Vec<PathBuf>,
+    /// Trust a root again that was dropped only for leading to a leaked intermediate. One --crl
+    /// must be that root's, and revoke the intermediate
+    #[arg(long)]
+    allow_dropped_root: bool,
     /// Only add its roots to the bundle
     #[arg(long, conflicts_with_all = ["key", "wait", "force"])]
     trust_only: bool,
@@ -41,7 +48,15 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let client = args.connection.client()?;
     let (certificate_pem, key) = read(&args.cert, args.key.as_deref(), args.trust_only).await?;
+    let mut crl_pem = String::new();
+    for path in &args.crl {
+        let source = Source::new("CRL file", path);
+        let crls = Crl::parse_all(&source.read().await?).map_err(|cause| source.unusable(cause))?;
+        crl_pem.extend(crls.iter().map(Crl::to_pem));
+    }
     let request = ImportAuthorityRequest {
+        crl_pem,
+        allow_dropped_root: args.allow_dropped_root,
         certificate_pem,
         private_key_pem: key.as_deref().cloned().unwrap_or_default(),
         trust_only: args.trust_only,

@@ -20,7 +20,7 @@ pub struct Args {
     /// A serial in any usual spelling, a certificate file, a pasted certificate, or -
     #[arg(allow_hyphen_values = true)]
     certificate: String,
-    /// Why. An admin's key-compromise also bars the key for ever
+    /// Why. key-compromise also revokes the key's other certificates, and an admin's bars the key
     #[arg(long, value_enum, default_value = "unspecified")]
     reason: Reason,
     #[command(flatten)]
@@ -61,6 +61,10 @@ pub async fn run(args: Args) -> Result<()> {
     let names = words::some_names(&words::names(&certificate));
     let reason = words::revocation_reason(&certificate).unwrap_or_default();
     say(format_args!("Revoked {} for {names} ({reason})", certificate.serial))?;
+    if revoked.others_revoked > 0 {
+        let others = words::count(revoked.others_revoked, "other certificate");
+        say(format_args!("Revoked {others} with the same key"))?;
+    }
     let end = words::moment(certificate.not_after);
     Ok(say(format_args!("Clients that read no CRL accept it until {end}"))?)
 }

@@ -51,18 +51,28 @@ fn describe(status: &GetStatusResponse) -> Vec<String> {
         sections.push([progress(rotation)].into_iter().chain(warnings).collect());
     }
     sections.extend(status.publication.as_ref().map(|publication| targets(publication, now)));
-    for (title, certificates) in [
-        ("About to expire:", &status.expiring_certificates),
-        ("Still on an old root:", &status.old_root_certificates),
+    for (title, certificates, count) in [
+        ("About to expire, or expired:", &status.expiring_certificates, status.expiring_count),
+        ("Still on an old root:", &status.old_root_certificates, status.old_root_count),
     ] {
         if !certificates.is_empty() {
             let shown = certificates.get(..SHOWN).unwrap_or(certificates);
-            sections.push([vec![title.into()], sample(shown, certificates.len() as u64)].concat());
+            sections.push(
+                [vec![title.into()], sample(shown, count.max(certificates.len() as u64))].concat(),
+            );
         }
     }
-    let problems = status.problems.iter().map(|problem| format!("  - {problem}"));
-    let verdict = if status.problems.is_empty() { "All is well." } else { "A person is needed:" };
-    sections.push([verdict.into()].into_iter().chain(problems).collect());
+    for (title, items) in
+        [("Warnings:", &status.warnings), ("A person is needed:", &status.problems)]
+    {
+        if !items.is_empty() {
+            let items = items.iter().map(|item| format!("  - {item}"));
+            sections.push([title.into()].into_iter().chain(items).collect());
+        }
+    }
+    if status.warnings.is_empty() && status.problems.is_empty() {
+        sections.push(vec!["All is well.".into()]);
+    }
     sections.join(&String::new())
 }
 

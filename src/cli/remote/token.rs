@@ -11,6 +11,7 @@ use super::{
 use crate::{
     api::{self, CreateTokenRequest, DeleteTokenRequest, ListTokensRequest, Token},
     cli::offline,
+    policy::Rate,
 };
 
 /// Make, list and delete the tokens that callers present
@@ -46,7 +47,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca token create shop --allow '*.shop.svc' --allow 10.0.0.0/8 > shop.token
-  service-ca token create review --role auditor --lifetime 30d")]
+  service-ca token create review --role auditor --lifetime 30d
+  service-ca token create ci --allow '*.ci.example.com' --rate 100/1h")]
 struct CreateArgs {
     /// The name under which its certificates and deeds are recorded
     name: String,
@@ -62,6 +64,9 @@ struct CreateArgs {
     /// Such as 90d [default: it never expires]
     #[arg(long, value_name = "DURATION", value_parser = input::duration)]
     lifetime: Option<String>,
+    /// The most certificates that it may have in a time, such as 100/1h [default: no limit]
+    #[arg(long, value_name = "COUNT/DURATION")]
+    rate: Option<Rate>,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -87,6 +92,7 @@ async fn create(args: CreateArgs) -> Result<()> {
         allowed_names: args.allow,
         allow_client_auth: args.allow_client_auth,
         lifetime: args.lifetime.unwrap_or_default(),
+        rate: args.rate.map(|rate| rate.to_string()).unwrap_or_default(),
     };
     let server = connect(&args.connection.client()?).await?;
     let created = server.admin_api().create_token(request).await.map_err(explain)?.into_inner();
@@ -124,13 +130,14 @@ async fn list(args: ListArgs) -> Result<()> {
             words::variant(token.role().as_str_name(), "ROLE_"),
             words::time(token.created_at),
             token.expires_at.map_or("never".into(), |end| words::moment(Some(end))),
+            if token.rate.is_empty() { "any".into() } else { token.rate.clone() },
             match token.role() {
                 api::Role::Admin => "any name".into(),
                 _ => token.allowed_names.join(", ") + client_auth,
             },
         ]
     };
-    let header = ["NAME", "ROLE", "CREATED", "EXPIRES", "ALLOWED"];
+    let header = ["NAME", "ROLE", "CREATED", "EXPIRES", "RATE", "ALLOWED"];
     Ok(table(&header, listed.tokens.iter().map(row)).iter().try_for_each(say)?)
 }
 

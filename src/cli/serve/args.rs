@@ -15,7 +15,7 @@ use crate::{
     cli::{names::namespace, storage::StorageArgs},
     cluster,
     pki::{KeyAlgorithm, Name, Names, format_duration, parse_duration},
-    policy::Pattern,
+    policy::{Pattern, Rate},
 };
 
 const DEFAULT_NAMESPACE: &str = "service-ca";
@@ -97,6 +97,11 @@ pub struct Args {
     #[arg(requires = "initial_cert")]
     pub initial_key: Option<PathBuf>,
 
+    /// The last CRL of --initial-cert, so that what it revoked stays revoked
+    #[arg(long, env = "SERVICE_CA_INITIAL_CRL", value_name = "FILE", help_heading = ROOTS)]
+    #[arg(requires = "initial_cert")]
+    pub initial_crl: Option<PathBuf>,
+
     /// The life of a certificate whose request names none [default: 90d, or --max-lifetime if less]
     #[arg(long, env = "SERVICE_CA_DEFAULT_LIFETIME", value_name = "DURATION")]
     #[arg(value_parser = lifetime, help_heading = LEAVES)]
@@ -135,6 +140,16 @@ pub struct Args {
     #[arg(value_delimiter = ',', help_heading = CLUSTER)]
     pub allowed_extra_names: Vec<Pattern>,
 
+    /// The most certificates that each service account may have in a time, such as 100/1h
+    #[arg(long, env = "SERVICE_CA_ACCOUNT_RATE", value_name = "COUNT/DURATION")]
+    #[arg(help_heading = CLUSTER)]
+    pub account_rate: Option<Rate>,
+
+    /// Keep a sealed copy of the authorities in the Secret service-ca-recovery, and catch up from it
+    #[arg(long, env = "SERVICE_CA_RECOVERY_SECRET", help_heading = CLUSTER)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub recovery_secret: bool,
+
     /// A file or folder of webhook configurations to keep in being
     #[arg(long, env = "SERVICE_CA_MANAGE_WEBHOOKS", value_name = "PATH", help_heading = CLUSTER)]
     pub manage_webhooks: Option<PathBuf>,
@@ -157,7 +172,8 @@ pub struct Args {
     #[arg(default_value = "400d", value_parser = parse_duration)]
     pub retention: SignedDuration,
 
-    /// If the store is damaged, set it aside and go on from the sealed copy of the authorities
+    /// If the store is damaged, set it aside and go on from the sealed copy of the authorities. If
+    /// it is empty, go on from the one that --recovery-secret keeps
     #[arg(long, env = "SERVICE_CA_RECOVER_AUTHORITIES", help_heading = STORAGE)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub recover_authorities: bool,
@@ -197,6 +213,7 @@ impl Args {
             ca_overlap: self.ca_overlap,
             retention: self.retention,
             endpoint_names: self.endpoint_names(cluster.map(|cluster| cluster.namespace()))?,
+            account_rate: self.account_rate,
             clustered: cluster.is_some(),
             replace_cluster_ca: self.replace_cluster_ca.clone(),
         })
@@ -214,6 +231,7 @@ impl Args {
             allowed_extra_names: self.allowed_extra_names.clone(),
             manage_webhooks: self.manage_webhooks.clone(),
             installer: !self.disable_installer,
+            recovery_secret: self.recovery_secret,
             elect,
         }
     }

@@ -1,4 +1,4 @@
-//! Reads the CA that `--initial-cert` and `--initial-key` name.
+//! Reads the CA that the `--initial-…` flags name.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use zeroize::Zeroizing;
 
-use crate::pki::{Certificate, Imported, chain_pem};
+use crate::pki::{Certificate, Crl, Imported, chain_pem};
 
 /// What cert-manager and OpenShift put beside `tls.crt`.
 const CHAIN_FILES: [&str; 3] = ["ca.crt", "ca-bundle.crt", "intermediate-ca.crt"];
@@ -19,6 +19,10 @@ pub fn read(certificate: &Path, key: Option<&Path>) -> Result<Imported> {
     };
     Imported::read(&certificates, key.as_ref().map(|key| key.as_slice()), Timestamp::now())
         .with_context(|| format!("cannot start from {}", certificate.display()))
+}
+
+pub fn read_crls(path: &Path) -> Result<Vec<Crl>> {
+    Crl::parse_all(&read_file(path)?).with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// The certificates of a mounted TLS Secret, joined.

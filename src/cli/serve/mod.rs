@@ -66,18 +66,34 @@ async fn serve(args: &Args) -> Result<()> {
     let http_listener = bind("--http-listen", args.http_listen)?.listen(BACKLOG)?;
     info!(address = %http_listener.local_addr()?, "http listening");
     let progress = Progress::new();
-    let _http = AbortOnDropHandle::new(tokio::spawn(http::serve(http_listener, progress.watch())));
+    let http = AbortOnDropHandle::new(tokio::spawn(http::serve(http_listener, progress.watch())));
+    select! {
+        outcome = open_and_operate(args, &location, grpc_socket, &progress, &stop) => outcome,
+        _ = http => bail!("the HTTP server has stopped unasked"),
+    }
+}
 
+async fn open_and_operate(
+    args: &Args,
+    location: &Location,
+    grpc_socket: TcpSocket,
+    progress: &Progress,
+    stop: &CancellationToken,
+) -> Result<()> {
     let shared = matches!(location, Location::Postgres { .. });
     let cluster = Cluster::connect(args.cluster_settings(shared)).await?;
-    let opening = opening::open(args, &location, cluster.as_ref(), &progress);
+    let opening = opening::open(args, location, cluster.as_ref(), progress);
     let Some((store, ca)) = stop.run_until_cancelled(opening).await.transpose()? else {
         return Ok(());
     };
     progress.0.send_modify(|progress| progress.ca = Some(ca.clone()));
 
-    let outcome = operate(args, ca, cluster, grpc_socket, &progress, &stop).await;
-    let _ = tokio::time::timeout(CLOSE_TIMEOUT, store.close()).await;
+    let outcome = operate(args, ca.clone(), cluster, grpc_socket, progress, stop).await;
+    let closing = async {
+        ca.flush_audit().await;
+        store.close().await;
+    };
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
     outcome
 }
 
@@ -116,7 +132,10 @@ async fn operate(
     }
     let starting = async {
         let failed = |error: &_| progress.wait(format!("the endpoint has no certificate: {error}"));
-        identity.issued(failed).await;
+        select! {
+            () = identity.issued(failed) => {}
+            Some(ended) = parts.join_next() => return Ok(Some(ended)),
+        }
         let listener = socket.listen(BACKLOG).context("--listen")?;
         let (address, state) = (listener.local_addr()?, ca.state());
         parts.spawn(server.run(listener));

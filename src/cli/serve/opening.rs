@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tracing::{info, warn};
 
 use super::{Args, Progress, initial};
 use crate::{
     authority::{Ca, Founding},
     cluster::{self, Cluster},
-    store::{self, Location, Store, StoreError},
+    store::{self, Location, RecoveryCopy, Store, StoreError},
 };
 
 const POLL: Duration = Duration::from_secs(1);
+const RECOVERY_ADVICE: &str = "the store is empty, and the Secret service-ca-recovery holds a CA. \
+    Restore a backup with `service-ca restore`, which then catches up from that Secret. With no \
+    backup, start with --recover-authorities to go on without the records and tokens";
 
 /// Waits, holding no lock, for as long as it is unsafe or impossible to start.
 pub async fn open(
@@ -23,6 +26,14 @@ pub async fn open(
 ) -> Result<(Store, Ca)> {
     if cluster.is_none() {
         warn_of_idle_flags(args);
+    }
+    if args.recovery_secret
+        && args.storage.seal_key_file.is_none()
+        && cluster.is_some_and(|it| !it.in_pod())
+    {
+        warn!(
+            "the recovery Secret is useless without seal.key: keep that apart, with --seal-key-file"
+        );
     }
     let mut waited = false;
     loop {
@@ -58,29 +69,47 @@ enum Attempt {
 async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) -> Result<Attempt> {
     let empty = !location.holds_ca().await?;
     let mut founding = Founding::default();
+    let mut recovery_copy = None;
     if empty && let Some(cluster) = cluster {
-        match cluster.published().await {
-            Ok(Some(published)) if !published.is_named_by(args.replace_cluster_ca.as_deref()) => {
-                return Ok(Attempt::Wait(published.advice()));
-            }
-            Ok(published) => founding.replaces = published,
+        let (published, copy) = match tokio::try_join!(cluster.published(), cluster.recovery_copy())
+        {
+            Ok(found) => found,
             Err(error) => {
                 let reason = "the store is empty, and the cluster cannot say whether it has a CA";
                 return Ok(Attempt::Wait(format!("{reason}: {error}")));
             }
+        };
+        match (published, copy) {
+            (_, Some(copy)) if args.recover_authorities => recovery_copy = Some(copy),
+            (Some(published), _) if published.is_named_by(args.replace_cluster_ca.as_deref()) => {
+                founding.replaces = Some(published);
+            }
+            (_, Some(_)) => return Ok(Attempt::Wait(RECOVERY_ADVICE.into())),
+            (Some(published), None) => return Ok(Attempt::Wait(published.advice())),
+            (None, None) => {}
         }
     }
+    let is_new = empty && recovery_copy.is_none();
     match &args.initial_cert {
-        Some(path) if empty => {
+        Some(path) if is_new => {
             founding.imported = Some(initial::read(path, args.initial_key.as_deref())?);
+            let crls = args.initial_crl.as_deref().map(initial::read_crls).transpose()?;
+            founding.crls = crls.unwrap_or_default();
         }
         Some(_) => info!("--initial-cert is ignored, since the store holds a CA"),
         None => {}
     }
 
-    let seal_key = args.storage.seal_key(cluster, empty).await?;
+    let seal_key = args.storage.seal_key(cluster, is_new).await?;
+    if let Some(sealed) = recovery_copy {
+        let copy = RecoveryCopy::open(&sealed, &seal_key);
+        founding.recovered = Some(copy.context("cannot use the Secret service-ca-recovery")?);
+    }
     args.storage.create_data_dir()?;
-    if args.recover_authorities {
+    // On PostgreSQL the flag has only the recovery Secret to go by.
+    if args.recover_authorities
+        && (matches!(location, Location::Sled { .. }) || !args.recovery_secret)
+    {
         store::recover_authorities(location, &seal_key).await?;
     }
     let store = Store::open(location, &seal_key).await?;
@@ -94,6 +123,8 @@ fn warn_of_idle_flags(args: &Args) {
         ("--watch-namespaces", !args.watch_namespaces.is_empty()),
         ("--allowed-extra-names", !args.allowed_extra_names.is_empty()),
         ("--manage-webhooks", args.manage_webhooks.is_some()),
+        ("--account-rate", args.account_rate.is_some()),
+        ("--recovery-secret", args.recovery_secret),
         ("--replace-cluster-ca", args.replace_cluster_ca.is_some()),
     ] {
         if given {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 
 use super::ledger::{Ledger, Turn, priority_of};
 use super::queue::Priority;
@@ -223,7 +223,12 @@ impl Controller {
                 }
             }
             tokio::select! {
-                Some(_) = turns.join_next() => {}
+                Some(ended) = turns.join_next() => {
+                    // Its target would never have another turn.
+                    if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
                 () = work.notified() => {}
                 Ok(()) = cleared.changed() => {}
                 Ok(()) = latest.changed() => {}
@@ -238,13 +243,15 @@ impl Controller {
         let kind = &self.0.kind;
         let concerned = before.is_none_or(|before| {
             // A root that is not in our bundle can still be in a TrustBundle when its key leaks.
-            let bundle = |State { authorities, .. }: &State| {
+            let bundle = |state: &State| {
+                let authorities = &state.authorities;
                 let leaked = authorities.in_state(AuthorityState::Compromised).count();
                 (authorities.ca_id.clone(), authorities.generation, leaked)
             };
             let leaves = |state: &State| (state.authorities_version, state.revocations);
             (kind.carries_bundle() && bundle(before) != bundle(now))
-                || ((kind.holds_leaves() || kind.opens_gate()) && leaves(before) != leaves(now))
+                || (kind.holds_leaves() && leaves(before) != leaves(now))
+                || (kind.opens_gate() && before.version != now.version)
         });
         if concerned {
             let mut ledger = lock(&self.0.ledger);

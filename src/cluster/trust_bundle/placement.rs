@@ -124,7 +124,7 @@ impl Placement {
             Arc::clone(&self) as Arc<dyn Observer>,
         );
         // The controllers hold us and we hold them.
-        let term = context.term.clone();
+        let term = context.tasks.term.clone();
         tokio::spawn(async move {
             term.cancelled().await;
             lock(&self.0).wiring = None;

@@ -43,6 +43,8 @@ impl AuthorityService for Api {
         let import = Import {
             certificates: request.certificate_pem.into(),
             key: request.private_key_pem.into(),
+            crls: self.audited(&session, "import", parse::crls(&request.crl_pem)).await?,
+            allow_dropped_root: request.allow_dropped_root,
             trust_only: request.trust_only,
             request_id: request.request_id,
             force: request.force,

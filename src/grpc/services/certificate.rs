@@ -91,7 +91,8 @@ impl CertificateService for Api {
         let serial = self.audited(&session, "revoke", parse::serial(&request.serial)).await?;
         let reason = parse::revocation_reason(request.reason);
         let reason = self.audited(&session, "revoke", reason).await?;
-        let revoked = render::certificate(self.ca.revoke(&session, serial, reason).await?);
-        Ok(Response::new(RevokeCertificateResponse { certificate: Some(revoked) }))
+        let revoked = self.ca.revoke(&session, serial, reason).await?;
+        let certificate = Some(render::certificate(revoked.certificate));
+        Ok(Response::new(RevokeCertificateResponse { certificate, others_revoked: revoked.others }))
     }
 }

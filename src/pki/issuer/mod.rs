@@ -4,15 +4,17 @@
 //! writes an unsigned draft with those fields blank, the original bytes go in, and the result is
 //! signed once.
 
+use std::collections::HashSet;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{CertificateParams, KeyIdMethod, PublicKeyData, SignatureAlgorithm, SigningKey};
 
 use super::{
-    Certificate, CryptoError, ImportError, KeyAlgorithm, Names, PrivateKey, PublicKey, Revoked,
-    Serial, der, template,
+    Certificate, CryptoError, ImportError, KeyAlgorithm, Names, PrivateKey, PublicKey, Revocations,
+    Revoked, Serial, der, template,
 };
 
 /// A CA certificate with its key, ready to sign. Cheap to clone.
@@ -94,17 +96,31 @@ impl Issuer {
         self.certify(&template::cross(root, now, end)?, &originals)
     }
 
-    /// A CRL in DER.
+    /// A CRL in DER. It lists `inherited` too, and `number` counts on from that one's.
     pub fn sign_crl(
         &self,
         number: u64,
-        this_update: Timestamp,
-        next_update: Timestamp,
+        validity: Range<Timestamp>,
         revoked: &[Revoked],
+        inherited: &Revocations,
     ) -> Result<Vec<u8>, CryptoError> {
-        let params = template::crl(self.certificate(), number, this_update, next_update, revoked)?;
+        let (issuer, number) = (self.certificate(), (&inherited.number + number).to_bytes_be());
+        let params = template::crl(issuer, &number, validity.start, validity.end, revoked)?;
         let draft = params.signed_by(&self.0.drafter)?;
-        self.sign(draft.der(), &[(CRL_ISSUER, self.certificate().subject_der())])
+        let (mut fields, algorithm) =
+            with_fields(draft.der(), &[(CRL_ISSUER, issuer.subject_der())])?;
+        let mut entries = match revoked {
+            [] => Vec::new(),
+            _ => der::children(fields.remove(CRL_ENTRIES)).ok_or(CryptoError)?,
+        };
+        let own: HashSet<&[u8]> = revoked.iter().map(|entry| &entry.serial.0[..]).collect();
+        let others = inherited.entries.iter().filter(|(serial, _)| !own.contains(&serial[..]));
+        entries.extend(others.map(|(_, entry)| &entry[..]));
+        let list = sequence(&entries);
+        if !entries.is_empty() {
+            fields.insert(CRL_ENTRIES, &list);
+        }
+        self.sign(&fields, algorithm)
     }
 
     fn certify(
@@ -113,21 +129,12 @@ impl Issuer {
         originals: &[(usize, &[u8])],
     ) -> Result<Certificate, CryptoError> {
         let draft = params.signed_by(self.0.drafter.key(), &self.0.drafter)?;
-        Certificate::from_der(self.sign(draft.der(), originals)?).map_err(|_| CryptoError)
+        let (fields, algorithm) = with_fields(draft.der(), originals)?;
+        Certificate::from_der(self.sign(&fields, algorithm)?).map_err(|_| CryptoError)
     }
 
-    /// Signs `draft` with the fields at the given positions replaced.
-    fn sign(&self, draft: &[u8], originals: &[(usize, &[u8])]) -> Result<Vec<u8>, CryptoError> {
-        let envelope = der::children(draft).ok_or(CryptoError)?;
-        let [content, algorithm, _] = envelope[..] else { return Err(CryptoError) };
-        let mut fields = der::children(content).ok_or(CryptoError)?;
-        for &(position, original) in originals {
-            *fields.get_mut(position).ok_or(CryptoError)? = original;
-        }
-        let content = yasna::construct_der(|writer| {
-            writer
-                .write_sequence(|out| fields.iter().for_each(|field| out.next().write_der(field)));
-        });
+    fn sign(&self, fields: &[&[u8]], algorithm: &[u8]) -> Result<Vec<u8>, CryptoError> {
+        let content = sequence(fields);
         let signature = self.key().pair().sign(&content)?;
         Ok(yasna::construct_der(|writer| {
             writer.write_sequence(|out| {
@@ -139,11 +146,32 @@ impl Issuer {
     }
 }
 
+/// The fields of `draft` with those at the given positions replaced, and its signature algorithm.
+fn with_fields<'a>(
+    draft: &'a [u8],
+    originals: &[(usize, &'a [u8])],
+) -> Result<(Vec<&'a [u8]>, &'a [u8]), CryptoError> {
+    let envelope = der::children(draft).ok_or(CryptoError)?;
+    let [content, algorithm, _] = envelope[..] else { return Err(CryptoError) };
+    let mut fields = der::children(content).ok_or(CryptoError)?;
+    for &(position, original) in originals {
+        *fields.get_mut(position).ok_or(CryptoError)? = original;
+    }
+    Ok((fields, algorithm))
+}
+
+fn sequence(items: &[&[u8]]) -> Vec<u8> {
+    yasna::construct_der(|writer| {
+        writer.write_sequence(|out| items.iter().for_each(|item| out.next().write_der(item)));
+    })
+}
+
 // Positions in TBSCertificate and TBSCertList (RFC 5280, sections 4.1 and 5.1).
 const ISSUER: usize = 3;
 const SUBJECT: usize = 5;
 const KEY: usize = 6;
 const CRL_ISSUER: usize = 2;
+const CRL_ENTRIES: usize = 5;
 
 impl fmt::Debug for Issuer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

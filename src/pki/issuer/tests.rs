@@ -92,7 +92,9 @@ fn a_corporate_subject_reaches_leaves_cross_certificates_and_crls_to_the_byte() 
         assert!(back.is_signed_by(corporate.certificate()));
         let reason = RevocationReason::KeyCompromise;
         let entry = Revoked { serial: revoked.serial().unwrap(), at: now, reason };
-        let crl = corporate.sign_crl(7, now - BACKDATE, now + DAY, &[entry]).unwrap();
+        let crl = corporate
+            .sign_crl(7, now - BACKDATE..now + DAY, &[entry], &Revocations::default())
+            .unwrap();
         let (_, parsed) = x509_parser::parse_x509_crl(&crl).unwrap();
         assert_eq!(parsed.issuer().as_raw(), corporate.certificate().subject_der());
 

@@ -13,9 +13,9 @@ pub use self::{
     read::Backup,
     write::{BackupChunk, write},
 };
-use super::format::{self, Hex, Instant};
+use super::format::{self, Hex, Instant, Nested};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// The first line. Every format starts so, whatever follows.
 #[derive(Serialize, Deserialize)]
@@ -39,7 +39,9 @@ enum Line {
 struct Control {
     head: format::Head,
     authorities: format::Authorities,
-    tokens: Vec<format::Token>,
+    tokens: Vec<Nested<format::Token>>,
+    #[serde(default)]
+    deleted_tokens: Vec<Hex<8>>,
 }
 
 fn secret(passphrase: &Zeroizing<String>) -> SecretString {

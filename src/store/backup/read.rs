@@ -11,7 +11,7 @@ use super::{Control, FORMAT, Header, Line, secret};
 use crate::{
     pki::{KeyId, SealKey},
     store::{
-        Location, Result, Store, StoreError,
+        Gap, GapCause, Location, Result, Store, StoreError,
         backend::{BATCH, Entries, EventKey, Staging},
         blocking, format,
         postgres::{self, PostgresStaging},
@@ -89,8 +89,12 @@ pub struct Staged {
 
 impl Staged {
     pub async fn seal(mut self, seal: &SealKey) -> Result<Restored> {
-        let Control { head, authorities, tokens } = self.control;
-        let head = format::Head { frozen: false, ..head };
+        let Control { head, authorities, tokens, deleted_tokens } = self.control;
+        // Only a final backup is known to lack nothing.
+        let gap = Gap { cause: GapCause::Restore, at: Timestamp::now() };
+        let gap = if head.frozen { head.gap } else { Some(gap.into()) };
+        let head = format::Head { frozen: false, restored: true, gap, ..head };
+        let tokens = format::Tokens { live: tokens, deleted: deleted_tokens };
         let control = format::Control { head, authorities: authorities.seal(seal)?, tokens };
         // What could not be loaded must not become a store.
         control.clone().open(seal).map_err(|_| foreign())?;

@@ -75,7 +75,8 @@ fn produce(
     }))?;
     let created_at = Instant(Timestamp::now());
     write_line(&mut file, &Header { service_ca_backup: FORMAT, created_at })?;
-    write_line(&mut file, &Line::Control(Control { head, authorities, tokens }))?;
+    let format::Tokens { live: tokens, deleted: deleted_tokens } = tokens;
+    write_line(&mut file, &Line::Control(Control { head, authorities, tokens, deleted_tokens }))?;
     while let Some(batch) = runtime.block_on(snapshot.entries.try_next())? {
         for line in lines(batch) {
             write_line(&mut file, &line)?;

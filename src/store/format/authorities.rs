@@ -1,11 +1,13 @@
 //! The stored authorities. They hold the CA's keys, so they reach a store only sealed.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::{Hex, Instant, decode, encode, scalars::Der, stored_enum};
+use super::{Hex, Instant, Nested, Stored, decode, encode, scalars::Der, stored_enum, v1};
 use crate::{
-    pki::{AuthorityId, Certificate, Issuer, PrivateKey, SealKey},
+    pki::{AuthorityId, Certificate, Issuer, PrivateKey, Revocations, SealKey},
     rotation,
     store::{Result, StoreError},
 };
@@ -17,8 +19,30 @@ pub struct Authorities {
     pub(super) ca_id: String,
     pub(super) generation: u64,
     pub(super) replaces: Option<String>,
-    pub(super) list: Vec<Authority>,
+    pub(super) list: Vec<Nested<Authority>>,
+    #[serde(default)]
+    pub(super) banned: Vec<Hex<8>>,
+    #[serde(default)]
+    pub(super) exceptions: Vec<Nested<Exception>>,
 }
+
+impl Stored for Authorities {
+    const VERSION: u8 = 2;
+
+    fn upgrade(_: u8, bytes: &[u8]) -> Option<Self> {
+        v1::authorities(bytes)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Exception {
+    pub keys: Vec<Hex<8>>,
+    pub despite: Vec<Hex<8>>,
+    pub until: Instant,
+    pub generation: u64,
+}
+
+impl Stored for Exception {}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Authority {
@@ -38,6 +62,16 @@ pub(super) struct Authority {
     pub activated_at: Option<Instant>,
     pub predecessor: Option<Hex<8>>,
     pub ended_generation: Option<u64>,
+    /// Version 1 did not tell, so its compromised authorities all count as leaked.
+    #[serde(default)]
+    pub only_exposed: bool,
+    /// The number and the entries of its last CRL before it was imported.
+    #[serde(default)]
+    pub inherited: Option<(Der, Vec<Der>)>,
+}
+
+impl Stored for Authority {
+    const VERSION: u8 = 2;
 }
 
 stored_enum!(State for rotation::AuthorityState {
@@ -62,23 +96,21 @@ impl Authorities {
     pub fn open(sealed: &[u8], key: &SealKey) -> Result<Self> {
         decode(&key.open(SEAL_CONTEXT, sealed).map_err(|_| StoreError::WrongSealKey)?)
     }
-
-    /// Notes that leaves may be out there of which the store has no record, so that no root
-    /// retires for seeming unused.
-    pub fn lose_track_of_leaves(&mut self) {
-        for authority in &mut self.list {
-            authority.unknown_leaves |= matches!(authority.state, State::Active | State::Previous);
-        }
-    }
 }
 
 impl From<&rotation::Authorities> for Authorities {
     fn from(authorities: &rotation::Authorities) -> Self {
+        let exception = |it: &rotation::Exception| {
+            let (keys, despite) = (to_hex(&it.keys), to_hex(&it.despite));
+            Nested(Exception { keys, despite, until: Instant(it.until), generation: it.generation })
+        };
         Self {
             ca_id: authorities.ca_id.clone(),
             generation: authorities.generation,
             replaces: authorities.replaces.clone(),
-            list: authorities.list.iter().map(Into::into).collect(),
+            list: authorities.list.iter().map(|authority| Nested(authority.into())).collect(),
+            banned: to_hex(&authorities.banned),
+            exceptions: authorities.exceptions.iter().map(exception).collect(),
         }
     }
 }
@@ -86,9 +118,16 @@ impl From<&rotation::Authorities> for Authorities {
 impl TryFrom<Authorities> for rotation::Authorities {
     type Error = StoreError;
 
-    fn try_from(Authorities { ca_id, generation, replaces, list }: Authorities) -> Result<Self> {
-        let list = list.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
-        Some(Self { ca_id, generation, replaces, list })
+    fn try_from(stored: Authorities) -> Result<Self> {
+        let Authorities { ca_id, generation, replaces, list, banned, exceptions } = stored;
+        let list = list.into_iter().map(|it| it.0.try_into()).collect::<Result<_>>()?;
+        let exception = |Nested(Exception { keys, despite, until, generation })| {
+            let (keys, despite) = (from_hex(keys), from_hex(despite));
+            rotation::Exception { keys, despite, until: until.0, generation }
+        };
+        let (banned, exceptions) =
+            (from_hex(banned), exceptions.into_iter().map(exception).collect());
+        Some(Self { ca_id, generation, replaces, list, banned, exceptions })
             .filter(Self::is_sound)
             .ok_or_else(|| StoreError::damaged("it has no single active authority"))
     }
@@ -99,6 +138,7 @@ impl From<&rotation::Authority> for Authority {
         let der = |certificate: &Certificate| Der(certificate.der().to_vec());
         let key = |issuer: &Issuer| Key(Der(issuer.key().to_pkcs8().to_vec()));
         let cross = |cross: &rotation::Cross| (Hex(cross.signer.0), der(&cross.certificate));
+        let inherited = &*authority.inherited;
         Self {
             id: Hex(authority.id.0),
             state: authority.state.into(),
@@ -116,6 +156,11 @@ impl From<&rotation::Authority> for Authority {
             activated_at: authority.activated_at.map(Instant),
             predecessor: authority.predecessor.map(|id| Hex(id.0)),
             ended_generation: authority.ended_generation,
+            only_exposed: authority.state == rotation::AuthorityState::Compromised
+                && !authority.leaked,
+            inherited: (*inherited != Revocations::default()).then(|| {
+                (Der(inherited.number()), inherited.entries().map(|it| Der(it.to_vec())).collect())
+            }),
         }
     }
 }
@@ -134,6 +179,8 @@ impl TryFrom<Authority> for rotation::Authority {
             let signer = AuthorityId(signer.0);
             parse(der).map(|certificate| rotation::Cross { signer, certificate })
         });
+        let (number, entries) = stored.inherited.unwrap_or((Der(Vec::new()), Vec::new()));
+        let inherited = Revocations::new(&number.0, entries.iter().map(|entry| &entry.0[..]));
         Ok(Self {
             id: AuthorityId(stored.id.0),
             state: stored.state.into(),
@@ -151,6 +198,18 @@ impl TryFrom<Authority> for rotation::Authority {
             activated_at: stored.activated_at.map(|time| time.0),
             predecessor: stored.predecessor.map(|id| AuthorityId(id.0)),
             ended_generation: stored.ended_generation,
+            leaked: stored.state == State::Compromised && !stored.only_exposed,
+            inherited: inherited
+                .ok_or_else(|| StoreError::damaged("a CRL entry is unreadable"))?
+                .into(),
         })
     }
+}
+
+fn to_hex(ids: &BTreeSet<AuthorityId>) -> Vec<Hex<8>> {
+    ids.iter().map(|id| Hex(id.0)).collect()
+}
+
+fn from_hex(ids: Vec<Hex<8>>) -> BTreeSet<AuthorityId> {
+    ids.into_iter().map(|id| AuthorityId(id.0)).collect()
 }

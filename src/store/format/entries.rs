@@ -1,13 +1,13 @@
-//! Stored records, revocations, audit events and tokens.
+//! Stored records, revocations and audit events.
 
 use std::{fmt::Display, str::FromStr};
 
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::{Hex, Instant, scalars::Der, stored_enum};
+use super::{Hex, Instant, Stored, scalars::Der, stored_enum};
 use crate::{
     pki::{self, AuthorityId, Certificate, Serial},
-    policy,
     store::{self, AuditEvent, Result, StoreError},
 };
 
@@ -20,6 +20,13 @@ pub struct Record {
     pub(super) requester: String,
     pub(super) issued_at: Instant,
     pub(super) generation: u64,
+    /// In seconds.
+    #[serde(default)]
+    pub(super) lifetime: Option<i64>,
+}
+
+impl Stored for Record {
+    const VERSION: u8 = 2;
 }
 
 impl From<&store::Record> for Record {
@@ -31,6 +38,7 @@ impl From<&store::Record> for Record {
             requester: record.requester.clone(),
             issued_at: Instant(record.issued_at),
             generation: record.generation,
+            lifetime: record.lifetime.map(|lifetime| lifetime.as_secs()),
         }
     }
 }
@@ -44,6 +52,7 @@ impl Record {
             requester: self.requester,
             issued_at: self.issued_at.0,
             generation: self.generation,
+            lifetime: self.lifetime.map(SignedDuration::from_secs),
             revocation: revocation.map(Into::into),
         })
     }
@@ -55,6 +64,8 @@ pub struct Revocation {
     pub(super) reason: Reason,
     pub(super) by: String,
 }
+
+impl Stored for Revocation {}
 
 stored_enum!(Reason for pki::RevocationReason {
     Unspecified, KeyCompromise, AffiliationChanged, Superseded, CessationOfOperation,
@@ -84,13 +95,21 @@ pub struct Event {
     pub(super) names: Vec<String>,
     pub(super) reason: String,
     pub(super) peer: String,
+    /// The count, less one.
+    #[serde(default)]
+    pub(super) repeats: u64,
+}
+
+impl Stored for Event {
+    const VERSION: u8 = 2;
 }
 
 impl From<AuditEvent> for Event {
     fn from(event: AuditEvent) -> Self {
-        let AuditEvent { time, actor, action, refused, subject, names, reason, peer } = event;
-        let (time, names) = (Instant(time), to_texts(&names));
-        Self { time, actor, action, refused, subject, names, reason, peer }
+        let AuditEvent { time, actor, action, refused, subject, names, reason, peer, count } =
+            event;
+        let (time, names, repeats) = (Instant(time), to_texts(&names), count.saturating_sub(1));
+        Self { time, actor, action, refused, subject, names, reason, peer, repeats }
     }
 }
 
@@ -98,62 +117,16 @@ impl TryFrom<Event> for AuditEvent {
     type Error = StoreError;
 
     fn try_from(event: Event) -> Result<Self> {
-        let Event { time, actor, action, refused, subject, names, reason, peer } = event;
-        let (time, names) = (time.0, from_texts(&names)?);
-        Ok(Self { time, actor, action, refused, subject, names, reason, peer })
+        let Event { time, actor, action, refused, subject, names, reason, peer, repeats } = event;
+        let (time, names, count) = (time.0, from_texts(&names)?, repeats.saturating_add(1));
+        Ok(Self { time, actor, action, refused, subject, names, reason, peer, count })
     }
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Token {
-    pub name: String,
-    pub(super) hash: Hex<32>,
-    pub(super) role: Role,
-    pub(super) allowed: Vec<String>,
-    pub(super) allow_client_auth: bool,
-    pub(super) created_at: Instant,
-    pub(super) expires_at: Option<Instant>,
-    pub(super) salt: Option<Hex<16>>,
-}
-
-stored_enum!(Role for policy::Role { Requester, Auditor, Admin });
-
-impl From<&policy::Token> for Token {
-    fn from(token: &policy::Token) -> Self {
-        Self {
-            name: token.name.clone(),
-            hash: Hex(token.hash),
-            role: token.role.into(),
-            allowed: to_texts(&token.allowed),
-            allow_client_auth: token.allow_client_auth,
-            created_at: Instant(token.created_at),
-            expires_at: token.expires_at.map(Instant),
-            salt: token.salt.map(Hex),
-        }
-    }
-}
-
-impl TryFrom<Token> for policy::Token {
-    type Error = StoreError;
-
-    fn try_from(token: Token) -> Result<Self> {
-        Ok(Self {
-            name: token.name,
-            hash: token.hash.0,
-            role: token.role.into(),
-            allowed: from_texts(&token.allowed)?,
-            allow_client_auth: token.allow_client_auth,
-            created_at: token.created_at.0,
-            expires_at: token.expires_at.map(|time| time.0),
-            salt: token.salt.map(|salt| salt.0),
-        })
-    }
-}
-
-fn to_texts(values: &[impl Display]) -> Vec<String> {
+pub(super) fn to_texts(values: &[impl Display]) -> Vec<String> {
     values.iter().map(ToString::to_string).collect()
 }
 
-fn from_texts<T: FromStr<Err: Display>>(texts: &[String]) -> Result<Vec<T>> {
+pub(super) fn from_texts<T: FromStr<Err: Display>>(texts: &[String]) -> Result<Vec<T>> {
     texts.iter().map(|text| text.parse().map_err(StoreError::damaged)).collect()
 }

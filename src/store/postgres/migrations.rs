@@ -5,7 +5,10 @@ use sqlx::{Row, query};
 use super::link::Link;
 use crate::store::{Result, StoreError};
 
-pub const STEPS: &[&str] = &[include_str!("../../../migrations/postgres/0001_tables.sql")];
+pub const STEPS: &[&str] = &[
+    include_str!("../../../migrations/postgres/0001_tables.sql"),
+    include_str!("../../../migrations/postgres/0002_history.sql"),
+];
 
 /// "serv-ca" in ASCII. Whoever opens or restores the store holds this advisory lock meanwhile.
 pub const OPENING_LOCK: i64 = 0x73_65_72_76_2d_63_61;

@@ -4,9 +4,16 @@ pub(super) mod link;
 pub(super) mod migrations;
 mod rows;
 mod transfer;
+mod witness;
 mod writer;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -16,9 +23,15 @@ use sqlx::{
     query,
 };
 use tokio::sync::Notify;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
 
-use self::link::{Link, Query};
+use self::{
+    link::{Link, Query},
+    witness::{Witness, select_control},
+};
 pub use self::{
     link::{describe, options},
     transfer::PostgresStaging,
@@ -30,7 +43,7 @@ use super::{
     group::Group,
 };
 use crate::{
-    pki::{AuthorityId, Serial},
+    pki::{self, AuthorityId, Serial},
     rotation::Publication,
 };
 
@@ -40,6 +53,12 @@ pub struct Postgres {
     pool: PgPool,
     changed: Arc<Notify>,
     listener: AbortOnDropHandle<()>,
+    listener_ended: CancellationToken,
+    witness: Witness,
+    /// Whether a commit was last seen waiting for a standby.
+    stalled: AtomicBool,
+    /// Names this replica in `ca_streams`.
+    replica: i64,
 }
 
 pub async fn holds_ca(options: PgConnectOptions) -> Result<bool> {
@@ -68,17 +87,60 @@ impl Postgres {
         .await?;
         migrations::run(&mut link, migrations::STEPS).await?;
         link.commit().await?;
-        Ok(Self::new(pool))
+        Self::new(pool)
     }
 
-    fn new(pool: PgPool) -> Self {
-        let changed = Arc::new(Notify::new());
-        let listener = AbortOnDropHandle::new(tokio::spawn(listen(pool.clone(), changed.clone())));
-        Self { pool, changed, listener }
+    fn new(pool: PgPool) -> Result<Self> {
+        let (changed, listener_ended) = (Arc::new(Notify::new()), CancellationToken::new());
+        let listening = listen(pool.clone(), changed.clone(), listener_ended.clone().drop_guard());
+        Ok(Self {
+            pool,
+            changed,
+            listener: AbortOnDropHandle::new(tokio::spawn(listening)),
+            listener_ended,
+            witness: Witness::default(),
+            stalled: AtomicBool::new(false),
+            replica: i64::from_be_bytes(pki::random()?),
+        })
     }
 
     async fn link(&self) -> Result<Link> {
         Link::new(&self.pool).await
+    }
+
+    /// A commit that waits for a standby keeps its backend even after we hang up, so none joins it.
+    async fn link_for_writing(&self) -> Result<Link> {
+        self.expect_standby()?;
+        self.link().await
+    }
+
+    fn expect_standby(&self) -> Result<()> {
+        if self.stalled.load(Ordering::Relaxed) {
+            return Err(StoreError::unavailable(
+                "PostgreSQL waits for a synchronous standby that does not answer: bring it back, \
+                 or take it out of synchronous_standby_names",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn control_row(&self, link: &mut Link, whole: bool) -> Result<PgRow> {
+        let select = self.witness.bind(select_control!(
+            "CASE WHEN $5 THEN authorities END AS authorities,
+             CASE WHEN $5 THEN tokens END AS tokens,
+             current_setting('transaction_read_only')::boolean AS read_only,
+             EXISTS (SELECT FROM pg_stat_get_activity(NULL)
+                     WHERE wait_event = 'SyncRep' AND query_start < now() - interval '3 seconds'
+                     AND application_name = current_setting('application_name'))
+             AS stalled"
+        ));
+        let row = link.fetch_one(select.bind(whole)).await?;
+        self.stalled.store(row.try_get("stalled")?, Ordering::Relaxed);
+        Ok(row)
+    }
+
+    fn expect_intact(&self, row: &PgRow) -> Result<()> {
+        self.witness.check(row)?.then_some(()).ok_or(StoreError::WentBack)
     }
 
     async fn select<T>(&self, query: Query<'_>, read: fn(&PgRow) -> Result<T>) -> Result<Vec<T>> {
@@ -87,7 +149,7 @@ impl Postgres {
 }
 
 /// Passes on notifications, and adds one after each gap in which some may have been missed.
-async fn listen(pool: PgPool, changed: Arc<Notify>) {
+async fn listen(pool: PgPool, changed: Arc<Notify>, _running: DropGuard) {
     loop {
         if let Ok(mut listener) = PgListener::connect_with(&pool).await
             && listener.listen(writer::CHANNEL).await.is_ok()
@@ -110,26 +172,25 @@ impl Backend for Postgres {
 
     async fn head(&self) -> Result<format::Head> {
         let mut link = self.link().await?;
-        let head = query(
-            "SELECT version, authorities_version, revocations, frozen,
-                    current_setting('transaction_read_only')::boolean AS read_only
-             FROM ca_control",
-        );
-        let row = link.fetch_one(head).await?;
+        let row = self.control_row(&mut link, false).await?;
         if row.try_get("read_only")? {
             // After a failover, a new connection may reach the new primary.
             link.close();
             return Err(StoreError::unavailable("PostgreSQL is read-only"));
         }
+        self.expect_standby()?;
+        self.expect_intact(&row)?;
         rows::head(&row)
     }
 
     async fn control(&self) -> Result<format::Control> {
-        rows::control(&self.link().await?.fetch_one(query("SELECT * FROM ca_control")).await?)
+        let row = self.control_row(&mut self.link().await?, true).await?;
+        self.expect_intact(&row)?;
+        rows::control(&row)
     }
 
     async fn commit(&self, group: Group) -> Result<Vec<Result<()>>> {
-        writer::commit(&mut self.link().await?, group).await
+        writer::commit(&mut self.link_for_writing().await?, &self.witness, group).await
     }
 
     async fn certificate(&self, serial: Serial) -> Result<Option<Record>> {
@@ -206,7 +267,8 @@ impl Backend for Postgres {
     }
 
     async fn prune(&self, before: Timestamp) -> Result<u64> {
-        writer::prune(&mut self.link().await?, before).await
+        self.witness.forget_expired(before);
+        writer::prune(&mut self.link_for_writing().await?, before).await
     }
 
     async fn snapshot(&self) -> Result<Snapshot> {
@@ -228,6 +290,34 @@ impl Backend for Postgres {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.pool.close()).await;
     }
 
+    async fn control_for_repair(&self) -> Result<format::Control> {
+        rows::control(&self.link().await?.fetch_one(query("SELECT * FROM ca_control")).await?)
+    }
+
+    async fn stopped(&self) {
+        self.listener_ended.cancelled().await;
+    }
+
+    async fn share_streams(&self, serials: &[Serial]) -> Result<()> {
+        let upsert = query(
+            "WITH gone AS (
+                 DELETE FROM ca_streams WHERE replica <> $1 AND seen_at < now() - interval '1 hour')
+             INSERT INTO ca_streams VALUES ($1, $2, now())
+             ON CONFLICT (replica) DO UPDATE SET serials = excluded.serials, seen_at = now()",
+        )
+        .bind(self.replica)
+        .bind(serials.iter().map(|serial| serial.0).collect::<Vec<_>>());
+        self.link_for_writing().await?.fetch(upsert).await.map(drop)
+    }
+
+    async fn shared_streams(&self) -> Result<Vec<Serial>> {
+        let select = query(
+            "SELECT unnest(serials) AS serial FROM ca_streams
+             WHERE replica <> $1 AND seen_at > now() - interval '30 seconds'",
+        );
+        self.select(select.bind(self.replica), |row| rows::array(row, "serial").map(Serial)).await
+    }
+
     async fn changed(&self) {
         self.changed.notified().await;
     }
@@ -238,7 +328,7 @@ impl Backend for Postgres {
              ON CONFLICT (only_row) DO UPDATE SET report = excluded.report",
         )
         .bind(serde_json::to_vec(publication).map_err(StoreError::unavailable)?);
-        self.link().await?.fetch(upsert).await.map(drop)
+        self.link_for_writing().await?.fetch(upsert).await.map(drop)
     }
 
     async fn shared(&self) -> Result<Option<Publication>> {

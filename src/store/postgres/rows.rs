@@ -17,6 +17,8 @@ pub fn head(row: &PgRow) -> Result<format::Head> {
         authorities_version: count(row, "authorities_version")?,
         revocations: count(row, "revocations")?,
         frozen: row.try_get("frozen")?,
+        restored: row.try_get("restored")?,
+        gap: row.try_get::<Option<&[u8]>, _>("gap")?.map(format::decode).transpose()?,
     })
 }
 

@@ -92,13 +92,13 @@ impl PostgresStaging {
 #[async_trait]
 impl Staging for PostgresStaging {
     async fn add(&mut self, entries: Entries) -> Result<()> {
-        writer::apply(&mut self.link, Writes { entries, ..Writes::default() }).await
+        writer::apply(&mut self.link, Writes { entries, ..Writes::default() }).await.map(drop)
     }
 
     async fn open(&mut self, control: format::Control) -> Result<Arc<dyn Backend>> {
         writer::apply(&mut self.link, control.into()).await?;
         self.link.commit().await?;
-        Ok(Arc::new(Postgres::new(link::pool(self.options.clone()))))
+        Ok(Arc::new(Postgres::new(link::pool(self.options.clone()))?))
     }
 
     async fn publish(mut self: Box<Self>) -> Result<()> {

@@ -5,9 +5,13 @@ use std::{collections::HashSet, hash::Hash};
 use jiff::Timestamp;
 use sqlx::{Row, postgres::PgRow, query};
 
-use super::{link::Link, rows};
+use super::{
+    link::Link,
+    rows,
+    witness::{HISTORY, Seen, Witness, select_control},
+};
 use crate::{
-    pki::{KeyId, Serial},
+    pki::{self, KeyId, Serial},
     store::{
         Record, Result,
         backend::{self, BATCH, Entries, EventKey},
@@ -25,42 +29,51 @@ const BEGIN_SHARED: &str =
 const BEGIN_EXCLUSIVE: &str =
     "BEGIN ISOLATION LEVEL READ COMMITTED; LOCK ca_control IN EXCLUSIVE MODE";
 
-pub async fn commit(link: &mut Link, group: Group) -> Result<Vec<Result<()>>> {
+pub async fn commit(link: &mut Link, witness: &Witness, group: Group) -> Result<Vec<Result<()>>> {
     let exclusive = group.changes_control();
     link.begin(if exclusive { BEGIN_EXCLUSIVE } else { BEGIN_SHARED }).await?;
-    let facts = query(
-        "SELECT version, authorities_version, revocations, frozen,
-                CASE WHEN $1 THEN tokens END AS tokens,
-                ARRAY(SELECT serial FROM ca_certificates WHERE serial = ANY ($2)) AS recorded,
-                ARRAY(SELECT key FROM ca_blocked_keys WHERE key = ANY ($3)) AS blocked,
-                ARRAY(SELECT serial FROM ca_certificates
-                      WHERE serial = ANY ($4) AND revocation IS NOT NULL) AS revoked
-         FROM ca_control",
-    )
-    .bind(exclusive)
-    .bind(group.serials().map(|serial| serial.0).collect::<Vec<_>>())
-    .bind(group.keys().map(|key| key.0).collect::<Vec<_>>())
-    .bind(group.revocations().map(|serial| serial.0).collect::<Vec<_>>());
+    let facts = witness
+        .bind(select_control!(
+            "CASE WHEN $5 THEN tokens END AS tokens,
+         ARRAY(SELECT serial FROM ca_certificates WHERE serial = ANY ($6)) AS recorded,
+         ARRAY(SELECT key FROM ca_blocked_keys WHERE key = ANY ($7)) AS blocked,
+         ARRAY(SELECT serial FROM ca_certificates
+               WHERE serial = ANY ($8) AND revocation IS NOT NULL) AS revoked"
+        ))
+        .bind(exclusive)
+        .bind(group.serials().map(|serial| serial.0).collect::<Vec<_>>())
+        .bind(group.keys().map(|key| key.0).collect::<Vec<_>>())
+        .bind(group.revocations().map(|serial| serial.0).collect::<Vec<_>>());
     let row = link.fetch_one(facts).await?;
     let tokens = row.try_get::<Option<&[u8]>, _>("tokens")?.map(format::decode).transpose()?;
+    let went_back = !witness.check(&row)?;
     let (writes, outcomes) = group.decide(Facts {
         head: rows::head(&row)?,
         tokens: tokens.unwrap_or_default(),
         recorded: set(&row, "recorded", Serial)?,
         revoked: set(&row, "revoked", Serial)?,
         blocked: set(&row, "blocked", KeyId)?,
+        went_back,
     });
-    apply(link, writes).await?;
+    let is_repair = went_back && writes.head.is_some();
+    let written = apply(link, writes).await?;
     link.commit().await?;
+    if is_repair {
+        witness.start_over(written);
+    } else {
+        witness.advance(written);
+    }
     Ok(outcomes)
 }
 
 /// Call inside a transaction that holds the lock.
-pub async fn apply(link: &mut Link, writes: Writes) -> Result<()> {
+pub async fn apply(link: &mut Link, writes: Writes) -> Result<Seen> {
+    let record = writes.entries.records.last().map(|it| (it.serial, it.certificate.not_after()));
     if writes.entries.len() > 0 {
         add(link, writes.entries).await?;
     }
-    let Some(head) = writes.head else { return Ok(()) };
+    let Some(head) = writes.head else { return Ok(Seen { record, ..Seen::default() }) };
+    let nonce = i64::from_be_bytes(pki::random()?);
     let revocations = writes
         .revocations
         .values()
@@ -69,10 +82,15 @@ pub async fn apply(link: &mut Link, writes: Writes) -> Result<()> {
         "WITH revoked AS (
              UPDATE ca_certificates SET revocation = new.revocation
              FROM unnest($1::bytea[], $2::bytea[]) AS new (serial, revocation)
-             WHERE ca_certificates.serial = new.serial)
+             WHERE ca_certificates.serial = new.serial),
+         noted AS (
+             INSERT INTO ca_history VALUES ($3, $12)
+             ON CONFLICT (version) DO UPDATE SET nonce = excluded.nonce),
+         forgotten AS (DELETE FROM ca_history WHERE version <= $3 - $13)
          UPDATE ca_control
          SET version = $3, authorities_version = $4, revocations = $5, frozen = $6,
-             authorities = coalesce($7, authorities), tokens = coalesce($8, tokens)
+             authorities = coalesce($7, authorities), tokens = coalesce($8, tokens),
+             restored = $10, gap = $11
          RETURNING pg_notify($9, '')",
     )
     .bind(writes.revocations.keys().map(|serial| serial.0).collect::<Vec<_>>())
@@ -83,8 +101,13 @@ pub async fn apply(link: &mut Link, writes: Writes) -> Result<()> {
     .bind(head.frozen)
     .bind(writes.authorities)
     .bind(writes.tokens.as_ref().map(format::encode).transpose()?)
-    .bind(CHANNEL);
-    link.fetch_one(update).await.map(drop)
+    .bind(CHANNEL)
+    .bind(head.restored)
+    .bind(head.gap.as_ref().map(format::encode).transpose()?)
+    .bind(nonce)
+    .bind(HISTORY);
+    link.fetch_one(update).await?;
+    Ok(Seen { change: (head.version.cast_signed(), nonce), record })
 }
 
 /// Replicas that prune at the same time take different rows.

@@ -7,9 +7,11 @@ use std::{
 };
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 
 use super::{
     Sled,
+    ballast::Ballast,
     directory::{Directory, holds_ca},
     engine::Engine,
     tree::Tree,
@@ -17,7 +19,7 @@ use super::{
 use crate::{
     pki::SealKey,
     store::{
-        Location, Result, StoreError,
+        Gap, GapCause, Location, Result, StoreError,
         backend::{BATCH, Backend, Entries, Staging},
         blocking, format,
         group::Writes,
@@ -40,9 +42,10 @@ pub async fn recover_authorities(location: &Location, seal: &SealKey) -> Result<
                  into an empty directory"
             ))
         })?;
-        let mut authorities = format::Authorities::open(&control.authorities, &seal)?;
+        let mut authorities = control.clone().open(&seal)?.authorities;
         authorities.lose_track_of_leaves();
-        control.authorities = authorities.seal(&seal)?;
+        control.authorities = format::Authorities::from(&authorities).seal(&seal)?;
+        control.head.gap = Some(Gap { cause: GapCause::Recovery, at: Timestamp::now() }.into());
 
         let stage = Stage::new(directory)?;
         let engine = Engine::open(Directory::lock(&stage.0.staging())?)?;
@@ -68,6 +71,7 @@ pub async fn compact(location: &Location) -> Result<(u64, u64)> {
     }
     blocking(move || {
         let stage = Stage::new(Directory::lock(&data_dir)?)?;
+        Ballast::new(&data_dir).release(u64::MAX);
         let copy_at = Directory::lock(&stage.0.staging())?.store();
         let engine = Engine::open(stage.0.share()?)?;
         let before = engine.read(|old| {

@@ -2,13 +2,15 @@
 
 #[path = "../../../migrations/sled/0001_control.rs"]
 mod control;
+#[path = "../../../migrations/sled/0002_versions.rs"]
+mod versions;
 
 use super::{keys, tree::Tree};
 use crate::store::{Result, StoreError, backend};
 
 type Step = fn(&sled::Db, &mut sled::Batch) -> sled::Result<()>;
 
-pub const STEPS: &[Step] = &[control::step];
+pub const STEPS: &[Step] = &[control::step, versions::step];
 
 pub fn format(tree: &Tree) -> Result<u32> {
     tree.raw

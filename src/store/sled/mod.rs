@@ -1,5 +1,6 @@
 //! The default backend: one process, one directory.
 
+mod ballast;
 mod directory;
 mod engine;
 mod keys;
@@ -25,7 +26,7 @@ pub use self::{
     maintenance::{SledStaging, compact, recover_authorities},
 };
 use super::{
-    Expiry, Record, Result, Revocation,
+    Disk, Expiry, Record, Result, Revocation,
     backend::{Backend, Event, EventKey, Index, Snapshot},
     blocking, format,
     group::Group,
@@ -136,6 +137,10 @@ impl Backend for Sled {
 
     async fn size(&self) -> Result<u64> {
         self.read(|reader| reader.tree.size()).await
+    }
+
+    fn disk(&self) -> Option<Disk> {
+        self.engine.disk()
     }
 
     async fn close(&self) {

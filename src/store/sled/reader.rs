@@ -1,7 +1,5 @@
 //! Reads the tree as it was after a given commit.
 
-use serde::de::DeserializeOwned;
-
 use super::{
     keys::{self, NO_SERIAL},
     tree::{Entry, Tree},
@@ -17,6 +15,8 @@ use crate::{
 
 /// A record's revocations with the commit of each, so that a running backup still finds its own.
 pub type History = Vec<(u64, format::Revocation)>;
+
+impl format::Stored for History {}
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
@@ -109,7 +109,7 @@ impl Reader<'_> {
         Ok(Some((EventKey(keys::tail(&entry.key)?), event.try_into()?)))
     }
 
-    fn value<T: DeserializeOwned>(&self, entry: &Entry) -> Result<Option<T>> {
+    fn value<T: format::Stored>(&self, entry: &Entry) -> Result<Option<T>> {
         if entry.commit > self.commit { Ok(None) } else { self.tree.value(entry) }
     }
 }

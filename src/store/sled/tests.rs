@@ -1,5 +1,7 @@
 use std::fs;
 
+use futures::FutureExt;
+
 use super::{keys, migrations, tree::Tree};
 use crate::{
     pki::{AuthorityId, SealKey, Serial},
@@ -161,51 +163,16 @@ async fn a_long_run_indexes_its_log_as_it_goes_and_readers_notice_nothing() {
     assert_eq!(list(&ca.store, CertificateQuery::default()).await.len(), 31);
 }
 
-/// Format 1 is spelled out here, and must open whatever steps come to follow it.
+/// The end-to-end tests open a store of each released format.
 #[tokio::test]
-async fn a_store_of_each_format_opens_and_a_newer_one_does_not() {
-    assert_eq!(migrations::STEPS.len(), 1, "add a store of the new format to this test");
-    let mut ca = Fixture::new(Place::sled()).await;
+async fn a_store_of_a_newer_format_does_not_open() {
+    let ca = Fixture::new(Place::sled()).await;
     ca.store.close().await;
-    let record = ca.record(&["a.test"], "me", 0, 100);
-    let sealed = format::Authorities::from(&ca.authorities).seal(&ca.seal).unwrap();
-    let (serial, not_after) = (&record.serial.0[..], at(100).as_second().to_be_bytes());
-    let value = |encoded: &[u8]| [&[9, 0], encoded].concat();
-    let entries = [
-        ([b"C", serial].concat(), value(&format::encode(&format::Record::from(&record)).unwrap())),
-        ([b"E", &record.authority.0[..], &not_after, serial].concat(), value(&[1, 7])),
-        ([b"N", &hex::decode("52dcf5eeb77a59de").unwrap()[..], serial].concat(), value(&[1])),
-        ([b"Q", &hex::decode("2744ccd10c7533bd").unwrap()[..], serial].concat(), value(&[1])),
-        (b"authorities".to_vec(), value(&format::encode(&sealed).unwrap())),
-        (b"head".to_vec(), value(&[1, 4, 3, 2, 0])),
-        (b"tally".to_vec(), value(&[1, 9, 1])),
-        (b"tokens".to_vec(), value(&[1, 0])),
-    ];
-    ca.place = Place::sled();
-    let tree = Tree::open(&ca.place.file("store")).unwrap();
-    tree.raw.insert("format", &[0, 0, 0, 1]).unwrap();
-    tree.raw.insert("pF", postcard::to_stdvec(&entries[..2]).unwrap()).unwrap();
-    tree.raw.insert(b"p\xff", postcard::to_stdvec(&entries[2..]).unwrap()).unwrap();
-    drop(tree);
-
-    ca.reopen().await;
-    let control = ca.store.control().await.unwrap().unwrap();
-    assert_eq!((control.version, control.authorities_version, control.revocations), (4, 3, 2));
-    for query in [
-        CertificateQuery { name: Some("a.test".parse().unwrap()), ..Default::default() },
-        CertificateQuery { requester: Some("me".into()), ..Default::default() },
-    ] {
-        assert_eq!(serials(&list(&ca.store, query).await), [record.serial]);
-    }
-    let expiring = ca.store.expiring(record.authority, at(0)..at(999), None, 9).await.unwrap();
-    assert_eq!(expiring, [Expiry { not_after: at(100), serial: record.serial, generation: 7 }]);
-    ca.store.close().await;
-
     let tree = Tree::open(&ca.place.file("store")).unwrap();
     let later = [migrations::STEPS, &[|_, _| Ok(())]].concat();
     migrations::run(&tree, &later).unwrap();
     drop(tree);
-    let newer = StoreError::NewerFormat { what: "the store", found: 2, supported: 1 };
+    let newer = StoreError::NewerFormat { what: "the store", found: 3, supported: 2 };
     assert_eq!(ca.open().await.err(), Some(newer.clone()));
     assert_eq!(recover_authorities(&ca.place.location, &ca.seal).await, Err(newer));
 }
@@ -219,4 +186,13 @@ fn the_other_keys_of_format_1_do_not_move() {
     assert_eq!(shown(revoked), r"Sauthorit\x00\x00\x00\x00\x00\x00\x00A serial");
     assert_eq!(shown(keys::chunk(b"tokens", 2)), r"Xtokens\x00\x00\x00\x02");
     assert_eq!([keys::EVENT, keys::BLOCKED], *b"AB");
+}
+
+#[test]
+fn the_end_of_the_writer_is_noticed() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let ca = runtime.block_on(Fixture::new(Place::sled()));
+    assert!(ca.store.stopped().now_or_never().is_none());
+    drop(runtime);
+    assert!(ca.store.stopped().now_or_never().is_some());
 }

@@ -11,13 +11,15 @@ use std::{
 };
 
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
-use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     keys,
     packs::{self, Changes, Pair},
 };
-use crate::store::{Result, StoreError, file, format};
+use crate::store::{
+    Result, StoreError, file,
+    format::{self, Stored},
+};
 
 /// sled moves a page that outgrows a quarter of a log segment to a file that it never syncs.
 /// A page of values under 4 KB cannot.
@@ -99,7 +101,7 @@ impl Tree {
     }
 
     /// The entry's whole value, or `None` if it was pruned since the entry was read.
-    pub fn value<T: DeserializeOwned>(&self, entry: &Entry) -> Result<Option<T>> {
+    pub fn value<T: Stored>(&self, entry: &Entry) -> Result<Option<T>> {
         let mut bytes = entry.value[entry.header_length..].to_vec();
         for key in entry.chunk_keys() {
             match packs::get(&self.raw, &key)? {
@@ -112,7 +114,7 @@ impl Tree {
     }
 
     /// A value that every store has.
-    pub fn required<T: DeserializeOwned>(&self, key: &[u8]) -> Result<T> {
+    pub fn required<T: Stored>(&self, key: &[u8]) -> Result<T> {
         let value = self.get(key)?.map(|entry| self.value(&entry)).transpose()?.flatten();
         value.ok_or_else(|| StoreError::damaged(format!("{} is missing", key.escape_ascii())))
     }
@@ -150,7 +152,7 @@ pub struct Batch {
 
 impl Batch {
     /// Adds a key that is not in the tree.
-    pub fn insert(&mut self, key: Vec<u8>, value: &impl Serialize) -> Result<()> {
+    pub fn insert(&mut self, key: Vec<u8>, value: &impl Stored) -> Result<()> {
         let bytes = format::encode(value)?;
         let mut chunks = bytes.chunks(CHUNK);
         let first = chunks.next().unwrap_or_default();
@@ -165,7 +167,7 @@ impl Batch {
         Ok(())
     }
 
-    pub fn replace(&mut self, tree: &Tree, key: &[u8], value: &impl Serialize) -> Result<()> {
+    pub fn replace(&mut self, tree: &Tree, key: &[u8], value: &impl Stored) -> Result<()> {
         self.remove(tree, key)?;
         self.insert(key.into(), value)
     }

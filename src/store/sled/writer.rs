@@ -23,7 +23,7 @@ use crate::{
 
 pub struct Writer<'a> {
     reader: Reader<'a>,
-    pub before: &'a format::Control,
+    before: &'a format::Control,
     draft: Draft,
 }
 
@@ -47,10 +47,15 @@ impl<'a> Writer<'a> {
         let tree = self.reader.tree;
         let facts = Facts {
             head: self.before.head,
-            tokens: if group.changes_control() { self.before.tokens.clone() } else { Vec::new() },
+            tokens: if group.changes_control() {
+                self.before.tokens.clone()
+            } else {
+                Default::default()
+            },
             recorded: present(tree, group.serials().map(keys::record), Serial)?,
             revoked: present(tree, group.revocations().map(keys::revocation), Serial)?,
             blocked: present(tree, group.keys().map(keys::blocked), KeyId)?,
+            went_back: false,
         };
         let (writes, outcomes) = group.decide(facts);
         self.apply(writes)?;
@@ -67,7 +72,8 @@ impl<'a> Writer<'a> {
         let (tree, draft) = (self.reader.tree, &mut self.draft);
         let control = draft.control.insert(format::Control { head, ..self.before.clone() });
         draft.batch.replace(tree, keys::HEAD, &head)?;
-        draft.outdates_copy = head.frozen != self.before.head.frozen;
+        let format::Head { version, revocations, .. } = self.before.head;
+        draft.outdates_copy = format::Head { version, revocations, ..head } != self.before.head;
         if let Some(authorities) = writes.authorities {
             draft.batch.replace(tree, keys::AUTHORITIES, &authorities)?;
             (control.authorities, draft.outdates_copy) = (authorities, true);

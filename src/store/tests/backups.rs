@@ -100,9 +100,9 @@ async fn a_bad_file_or_passphrase_leaves_no_trace() {
     let tables = "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'";
     assert_eq!(postgres.database().sql(tables), "0");
 
-    let newer = encrypt(&plain.replacen(r#""service_ca_backup":1"#, r#""service_ca_backup":2"#, 1));
+    let newer = encrypt(&plain.replacen(r#""service_ca_backup":2"#, r#""service_ca_backup":3"#, 1));
     let outcome = restore(&newer, &sled.location, &ca.seal).await;
-    assert!(matches!(outcome, Err(StoreError::NewerFormat { found: 2, .. })), "{outcome:?}");
+    assert!(matches!(outcome, Err(StoreError::NewerFormat { found: 3, .. })), "{outcome:?}");
 }
 
 #[tokio::test]

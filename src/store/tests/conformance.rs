@@ -79,13 +79,17 @@ async fn authorities_change_by_compare_and_swap(place: Place) {
 async fn tokens_come_and_go_and_a_freeze_stops_writes(place: Place) {
     let mut ca = Fixture::new(place).await;
     let changed = Token { role: Role::Admin, ..token("admin") };
+    let delete =
+        |name: &str, keep_admin_at| Action::DeleteToken { name: name.into(), keep_admin_at };
     let actions = [
         (Action::AddToken(token("shop")), Ok(())),
         (Action::AddToken(token("shop")), Err(StoreError::TokenExists)),
         (Action::AddToken(token("gone")), Ok(())),
-        (Action::DeleteToken("gone".into()), Ok(())),
-        (Action::DeleteToken("gone".into()), Err(StoreError::NoSuchToken)),
+        (delete("gone", None), Ok(())),
+        (delete("gone", None), Err(StoreError::NoSuchToken)),
         (Action::PutToken(changed.clone()), Ok(())),
+        (delete("admin", Some(at(1))), Err(StoreError::LastAdmin)),
+        (delete("shop", Some(at(2))), Err(StoreError::LastAdmin)),
         (Action::Freeze(true), Ok(())),
         (Action::AddToken(token("late")), Err(StoreError::Frozen)),
     ];

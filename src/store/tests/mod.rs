@@ -2,6 +2,7 @@
 
 mod backups;
 mod conformance;
+#[expect(dead_code, reason = "only the end-to-end tests use standbys")]
 #[path = "../../../tests/e2e/keeping/database.rs"]
 mod database;
 mod replicas;
@@ -100,6 +101,7 @@ impl Fixture {
             requester: requester.into(),
             issued_at: at(issued),
             generation: 7,
+            lifetime: Some(SignedDuration::from_secs(life)),
             revocation: None,
         }
     }
@@ -154,6 +156,7 @@ pub fn token(name: &str) -> Token {
         created_at: at(1),
         expires_at: Some(at(2)),
         salt: Some([3; 16]),
+        rate: "5/1h".parse().ok(),
     }
 }
 
@@ -167,6 +170,7 @@ fn event(time: Timestamp, actor: &str, names: &[Name]) -> AuditEvent {
         names: names.into(),
         reason: "a NUL \0 and a line\nbreak".into(),
         peer: "127.0.0.1:1".into(),
+        count: 3,
     }
 }
 
@@ -246,7 +250,14 @@ pub async fn contents(store: &Store) -> impl PartialEq + std::fmt::Debug + use<>
     };
     let records: Vec<_> = list(store, Default::default()).await.into_iter().map(record).collect();
     let events = audit(store, Default::default()).await;
-    (authorities.unwrap(), control.tokens, control.revocations, records, events)
+    (
+        authorities.unwrap(),
+        control.tokens,
+        control.deleted_tokens,
+        control.revocations,
+        records,
+        events,
+    )
 }
 
 pub async fn eventually(what: &str, check: impl AsyncFn() -> bool) {

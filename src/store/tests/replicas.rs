@@ -5,6 +5,7 @@ use std::{
     os::unix::fs::{MetadataExt, PermissionsExt},
 };
 
+use futures::FutureExt;
 use sqlx::{Connection, Executor, PgConnection};
 
 use super::*;
@@ -162,4 +163,12 @@ async fn tls_is_verified_and_a_wrong_password_is_named_but_not_shown() {
         };
         assert!(message.contains(cause) && !message.contains(password), "{message}");
     }
+}
+
+#[tokio::test]
+async fn the_end_of_the_listener_is_noticed() {
+    let ca = Fixture::new(Place::postgres()).await;
+    assert!(ca.store.stopped().now_or_never().is_none());
+    ca.store.close().await;
+    tokio::time::timeout(Duration::from_secs(60), ca.store.stopped()).await.unwrap();
 }

@@ -1,12 +1,12 @@
 //! The gRPC and HTTP ports and the life of `serve`, through grpcurl and the generated clients.
 
 mod access;
-mod client;
+pub mod client;
 mod issuing;
 mod leaves;
 mod manual;
-mod monitoring;
-mod openssl;
+pub mod monitoring;
+pub mod openssl;
 mod overload;
 mod process;
 mod roots;

@@ -5,7 +5,7 @@ mod importing;
 mod profile;
 mod roots;
 #[path = "../../../src/pki/workshop.rs"]
-mod workshop;
+pub mod workshop;
 
 use serde_json::{Value, json};
 

@@ -33,19 +33,44 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn start() -> Self {
-        let mut database = Self { dir: TempDir::new().unwrap(), port: free_port(), server: None };
+    fn without_data() -> Self {
+        let database = Self { dir: TempDir::new().unwrap(), port: free_port(), server: None };
         fs::set_permissions(&database.dir, Permissions::from_mode(0o700)).unwrap();
         if geteuid().is_root() {
             chown(&database.dir, Some(65534), Some(65534)).unwrap();
         }
         fs::write(database.file("password"), *PASSWORD).unwrap();
+        database
+    }
+
+    pub fn start() -> Self {
+        let mut database = Self::without_data();
         let mut initdb = database.command("initdb");
         initdb.args(["--pgdata=data", "--username=ca", "--pwfile=password", "--no-sync"]);
         initdb.args(["--auth=scram-sha-256", "--no-locale"]);
         succeed(initdb);
         database.resume(&[]);
         database
+    }
+
+    /// A running standby that streams from this server.
+    pub fn standby(&self) -> Self {
+        let mut standby = Self::without_data();
+        let mut copy = standby.command("pg_basebackup");
+        copy.env("PGPASSWORD", *PASSWORD).args(["-d", &self.url(), "-D", "data"]);
+        copy.args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]);
+        succeed(copy);
+        standby.resume(&[]);
+        standby
+    }
+
+    /// Stops `primary`, and is promoted at its address.
+    pub fn take_over_from(&mut self, primary: &mut Self) {
+        primary.stop();
+        self.resume(&[]);
+        assert_eq!(self.sql("SELECT pg_promote()"), "t");
+        self.port = primary.port;
+        self.resume(&[]);
     }
 
     /// Without the password, which is [`PASSWORD`] and is in the file `password`.
@@ -77,7 +102,7 @@ impl Database {
         let deadline = Instant::now() + Duration::from_secs(120);
         loop {
             let log = fs::read_to_string(&log).unwrap();
-            if log.contains("ready to accept connections") {
+            if log.contains("ready to accept") {
                 return;
             }
             let running = self.server.as_mut().unwrap().try_wait().unwrap().is_none();

@@ -34,7 +34,7 @@ fn store_flags(database: &Database) -> Vec<String> {
     ]
 }
 
-fn replica(database: &Database) -> ServiceBuilder {
+pub fn replica(database: &Database) -> ServiceBuilder {
     Service::builder().args(store_flags(database))
 }
 

@@ -208,7 +208,12 @@ fn what_cannot_take_a_bundle_is_told_why(plane: &ControlPlane, service: &Service
             "{name} was written"
         );
     }
-    wait_for_problem(service, "default/immutable");
+    for lacking in ["default/immutable", "v1.insecure.example.com", "default/bad-key"] {
+        wait_for_problem(service, lacking);
+    }
+    let kinds = status(service)["publication"]["kinds"].take();
+    let kind = kinds.as_array().unwrap().iter().find(|kind| kind["kind"] == "APIService").unwrap();
+    assert_eq!(kind["targets"].as_u64().unwrap() - kind["current"].as_u64().unwrap_or(0), 2);
     service
         .grpcurl("CertificateService/IssueCertificate", json!({"dnsNames": ["still.issuing"]}))
         .unwrap();

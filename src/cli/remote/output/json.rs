@@ -75,7 +75,7 @@ macro_rules! messages {
 
 messages! {
     AbortRotationResponse { authority }
-    AuditEvent { time, actor, action, refused, subject, names, reason, peer }
+    AuditEvent { time, actor, action, refused, subject, names, reason, peer, count }
     Authority {
         id, certificate_pem, subject, not_before, not_after, has_unknown_leaves, intermediate,
         since, rotate_at, cross_signed_by; state
@@ -89,7 +89,7 @@ messages! {
     GetCertificateResponse { certificate }
     GetStatusResponse {
         problems, ca_id, generation, authorities, rotation, publication, expiring_certificates,
-        old_root_certificates, store, version, time
+        old_root_certificates, store, version, time, warnings, expiring_count, old_root_count
     }
     ImportAuthorityResponse { rotation, warnings, authorities }
     IssueCertificateResponse { certificate, private_key_pem, bundle_pem, warnings }
@@ -98,7 +98,7 @@ messages! {
     Publication { generation, kinds, lagging, publisher }
     RetireAuthorityResponse { authority, live_certificates, live_count, warnings }
     Revocation { revoked_at, revoked_by; reason }
-    RevokeCertificateResponse { certificate }
+    RevokeCertificateResponse { certificate, others_revoked }
     RotateAuthorityResponse { rotation }
     Rotation {
         authority_id, previous_authority_id, cross_signed, plan, warnings, targets,
@@ -106,7 +106,7 @@ messages! {
         unreachable_count; phase
     }
     TargetKind { kind, targets, current, problem }
-    Token { name, allowed_names, allow_client_auth, created_at, expires_at; role }
+    Token { name, allowed_names, allow_client_auth, created_at, expires_at, rate; role }
 }
 
 #[cfg(test)]

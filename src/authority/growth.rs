@@ -1,0 +1,52 @@
+//! When the disk will run out, going by how the store has grown.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use super::quota::reserve;
+use crate::store::Disk;
+
+const WINDOW: Duration = Duration::from_secs(24 * 3600);
+/// Growth over a shorter time is spread over this, so that one burst is not taken for a trend.
+const SHORTEST_SPAN: Duration = Duration::from_secs(6 * 3600);
+
+/// The store's size at times within the window, oldest first.
+#[derive(Default)]
+pub(super) struct Growth(VecDeque<(Instant, u64)>);
+
+impl Growth {
+    pub fn sample(&mut self, disk: Disk, now: Instant) {
+        while self.0.pop_front_if(|(at, _)| now.duration_since(*at) > WINDOW).is_some() {}
+        self.0.push_back((now, disk.used));
+    }
+
+    /// `None` while the store does not grow.
+    pub fn time_to_reserve(&self, disk: Disk, now: Instant) -> Option<Duration> {
+        let (since, before) = self.0.front()?;
+        let (grown, span) = (disk.used.saturating_sub(*before), now.duration_since(*since));
+        let spans = disk.free.saturating_sub(reserve(disk)) as f64 / grown as f64;
+        Duration::try_from_secs_f64(spans * span.max(SHORTEST_SPAN).as_secs_f64()).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steady_growth_is_foreseen_and_forgotten_a_day_after_it_stops() {
+        const MIB: u64 = 1 << 20;
+        let (mut growth, start) = (Growth::default(), Instant::now());
+        let mut days_left_at = |hour: u64| {
+            let used = 10 * MIB * hour.min(48);
+            let disk = Disk { total: 4096 * MIB, free: 1936 * MIB - used, used };
+            let now = start + Duration::from_secs(3600 * hour);
+            growth.sample(disk, now);
+            growth.time_to_reserve(disk, now).map(|left| left.as_secs_f64() / 86_400.0)
+        };
+        let forecasts: Vec<_> = (0..80).map(&mut days_left_at).collect();
+        assert_eq!([0, 24, 48, 72].map(|hour| forecasts[hour]), [None, Some(6.0), Some(5.0), None]);
+    }
+}

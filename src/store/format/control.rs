@@ -1,0 +1,106 @@
+//! The stored control record, and the part of it that a cluster can keep.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Authorities, Hex, Instant, Nested, Stored, Tokens, stored_enum, v1};
+use crate::{
+    pki::SealKey,
+    store::{self, Result},
+};
+
+/// [`store::Control`] as backends keep it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Parts", into = "Parts")]
+pub struct Control {
+    pub head: Head,
+    /// As made by [`Authorities::seal`].
+    pub authorities: Vec<u8>,
+    pub tokens: Tokens,
+}
+
+type Parts = (Nested<Head>, Vec<u8>, Nested<Tokens>);
+
+impl From<Parts> for Control {
+    fn from((Nested(head), authorities, Nested(tokens)): Parts) -> Self {
+        Self { head, authorities, tokens }
+    }
+}
+
+impl From<Control> for Parts {
+    fn from(Control { head, authorities, tokens }: Control) -> Self {
+        (Nested(head), authorities, Nested(tokens))
+    }
+}
+
+impl Stored for Control {
+    const VERSION: u8 = 2;
+
+    fn upgrade(_: u8, bytes: &[u8]) -> Option<Self> {
+        v1::control(bytes)
+    }
+}
+
+impl Control {
+    pub fn open(self, seal: &SealKey) -> Result<store::Control> {
+        let Head { version, authorities_version, revocations, frozen, restored, gap } = self.head;
+        let Tokens { live, deleted } = self.tokens;
+        Ok(store::Control {
+            version,
+            authorities: Authorities::open(&self.authorities, seal)?.try_into()?,
+            authorities_version,
+            tokens: live.into_iter().map(|token| token.0.try_into()).collect::<Result<_>>()?,
+            deleted_tokens: deleted.into_iter().map(Into::into).collect(),
+            revocations,
+            frozen,
+            restored,
+            gap: gap.map(|Gap { cause, at }| store::Gap { cause: cause.into(), at: at.0 }),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub version: u64,
+    pub authorities_version: u64,
+    pub revocations: u64,
+    pub frozen: bool,
+    #[serde(default)]
+    pub restored: bool,
+    #[serde(default)]
+    pub gap: Option<Gap>,
+}
+
+impl Stored for Head {
+    const VERSION: u8 = 2;
+}
+
+impl Head {
+    pub fn is_empty(&self) -> bool {
+        self.version == 0
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Gap {
+    pub(super) cause: GapCause,
+    pub(super) at: Instant,
+}
+
+impl Stored for Gap {}
+
+stored_enum!(GapCause for store::GapCause { Restore, Recovery, Failover });
+
+impl From<store::Gap> for Gap {
+    fn from(store::Gap { cause, at }: store::Gap) -> Self {
+        Self { cause: cause.into(), at: Instant(at) }
+    }
+}
+
+/// The content of the recovery Secret, before it is sealed.
+#[derive(Serialize, Deserialize)]
+pub struct RecoveryCopy {
+    pub authorities: Nested<Authorities>,
+    pub deleted_tokens: Vec<Hex<8>>,
+}
+
+impl Stored for RecoveryCopy {}

@@ -1,0 +1,105 @@
+//! Stored tokens.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Hex, Instant, Nested, Stored,
+    entries::{from_texts, to_texts},
+    stored_enum, v1,
+};
+use crate::{
+    policy::{self, TokenId},
+    store::{Result, StoreError},
+};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tokens {
+    /// By name.
+    pub live: Vec<Nested<Token>>,
+    /// Oldest first.
+    pub deleted: Vec<Hex<8>>,
+}
+
+impl Stored for Tokens {
+    const VERSION: u8 = 2;
+
+    fn upgrade(_: u8, bytes: &[u8]) -> Option<Self> {
+        v1::tokens(bytes)
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub name: String,
+    pub(super) hash: Hex<32>,
+    pub(super) role: Role,
+    pub(super) allowed: Vec<String>,
+    pub(super) allow_client_auth: bool,
+    pub(super) created_at: Instant,
+    pub(super) expires_at: Option<Instant>,
+    pub(super) salt: Option<Hex<16>>,
+    #[serde(default)]
+    pub(super) rate: Option<String>,
+}
+
+impl Stored for Token {
+    const VERSION: u8 = 2;
+}
+
+impl Token {
+    pub fn id(&self) -> TokenId {
+        TokenId::of_hash(&self.hash.0)
+    }
+
+    pub fn is_admin_at(&self, now: jiff::Timestamp) -> bool {
+        self.role == Role::Admin && self.expires_at.is_none_or(|end| now < end.0)
+    }
+}
+
+stored_enum!(Role for policy::Role { Requester, Auditor, Admin });
+
+impl From<&policy::Token> for Token {
+    fn from(token: &policy::Token) -> Self {
+        Self {
+            name: token.name.clone(),
+            hash: Hex(token.hash),
+            role: token.role.into(),
+            allowed: to_texts(&token.allowed),
+            allow_client_auth: token.allow_client_auth,
+            created_at: Instant(token.created_at),
+            expires_at: token.expires_at.map(Instant),
+            salt: token.salt.map(Hex),
+            rate: token.rate.map(|rate| rate.to_string()),
+        }
+    }
+}
+
+impl TryFrom<Token> for policy::Token {
+    type Error = StoreError;
+
+    fn try_from(token: Token) -> Result<Self> {
+        Ok(Self {
+            name: token.name,
+            hash: token.hash.0,
+            role: token.role.into(),
+            allowed: from_texts(&token.allowed)?,
+            allow_client_auth: token.allow_client_auth,
+            created_at: token.created_at.0,
+            expires_at: token.expires_at.map(|time| time.0),
+            salt: token.salt.map(|salt| salt.0),
+            rate: token.rate.map(|rate| rate.parse()).transpose().map_err(StoreError::damaged)?,
+        })
+    }
+}
+
+impl From<TokenId> for Hex<8> {
+    fn from(id: TokenId) -> Self {
+        Self(id.0)
+    }
+}
+
+impl From<Hex<8>> for TokenId {
+    fn from(id: Hex<8>) -> Self {
+        Self(id.0)
+    }
+}

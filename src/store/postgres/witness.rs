@@ -1,0 +1,82 @@
+//! Notices a database that has gone back, as it does when an asynchronous standby is promoted.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use jiff::{SignedDuration, Timestamp};
+use sqlx::{Row, postgres::PgRow};
+
+use super::link::Query;
+use crate::{pki::Serial, store::Result};
+
+/// How many changes `ca_history` keeps. A replica that has missed more takes the database's word.
+pub const HISTORY: i64 = 100_000;
+
+/// A query of `ca_control` that also tells whether the witnesses are still there, from `$1` to `$4`.
+macro_rules! select_control {
+    ($columns:literal) => {
+        sqlx::query(concat!(
+            "SELECT ca_control.version, authorities_version, revocations, frozen, restored, gap,
+                    latest.version AS latest_version, latest.nonce AS latest_nonce,
+                    ($1 = 0 OR EXISTS (SELECT FROM ca_history WHERE version = $1 AND nonce = $2)
+                            OR latest.version - $1 >= $3) IS TRUE
+                    AND ($4::bytea IS NULL OR EXISTS (SELECT FROM ca_certificates WHERE serial = $4))
+                    AS intact, ",
+            $columns,
+            " FROM ca_control
+              LEFT JOIN (SELECT * FROM ca_history ORDER BY version DESC LIMIT 1) AS latest ON true"
+        ))
+    };
+}
+pub(super) use select_control;
+
+/// The latest change that this replica has seen, and the latest record that it has written.
+#[derive(Default)]
+pub struct Witness(Mutex<Seen>);
+
+#[derive(Clone, Copy, Default)]
+pub struct Seen {
+    /// A version and its nonce.
+    pub change: (i64, i64),
+    /// With its expiry.
+    pub record: Option<(Serial, Timestamp)>,
+}
+
+impl Witness {
+    pub fn bind<'a>(&self, select: Query<'a>) -> Query<'a> {
+        let Seen { change: (version, nonce), record } = *self.seen();
+        // A record near its end may be pruned, by a replica whose clock is ahead.
+        let soon = Timestamp::now() + SignedDuration::from_mins(1);
+        let serial = record.filter(|(_, end)| soon < *end).map(|(serial, _)| serial.0);
+        select.bind(version).bind(nonce).bind(HISTORY).bind(serial)
+    }
+
+    /// Whether a row of [`select_control`] has all that was seen. If so, its own change is seen too.
+    pub fn check(&self, row: &PgRow) -> Result<bool> {
+        let intact = row.try_get("intact")?;
+        let version: Option<i64> = row.try_get("latest_version")?;
+        if intact && let Some(change) = version.zip(row.try_get("latest_nonce")?) {
+            self.advance(Seen { change, record: None });
+        }
+        Ok(intact)
+    }
+
+    pub fn advance(&self, latest: Seen) {
+        let mut seen = self.seen();
+        *seen =
+            Seen { change: seen.change.max(latest.change), record: latest.record.or(seen.record) };
+    }
+
+    /// A record that is pruned was not lost.
+    pub fn forget_expired(&self, before: Timestamp) {
+        self.seen().record.take_if(|(_, end)| *end < before);
+    }
+
+    /// Forgets what was lost.
+    pub fn start_over(&self, latest: Seen) {
+        *self.seen() = latest;
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

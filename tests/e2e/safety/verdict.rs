@@ -1,0 +1,65 @@
+//! "All is well" is said only when it is so.
+
+use super::*;
+
+#[track_caller]
+fn assert_well(service: &Service) {
+    says(cli(service, "status").ok(), "All is well.");
+}
+
+#[test]
+fn certificates_on_a_leaked_root_are_counted_behind_any_number_of_others() {
+    let service = Service::start(&[]);
+    let admin = Client::admin(&service);
+    let request = |name: &str, lifetime: &str| IssueCertificateRequest {
+        lifetime: lifetime.into(),
+        ..named(&[name])
+    };
+    flood(&admin, std::iter::repeat_n(request("busy.test", "1d"), 2100));
+    flood(&admin, (0..150).map(|number| named(&["shared.test", &format!("n{number}.test")])));
+    cli(&service, "rotate --compromised --yes").ok();
+    // Each replaces only the certificates of its own requester whose names it has all of.
+    let other = Client::new(&service, Some(&create_token(&service, "other", "")));
+    other.issued(named(&["shared.test", "n0.test"]));
+    let admin = Client::admin(&service);
+    admin.issued(named(&["busy.test"]));
+    admin.issued(named(&["n1.test", "n2.test", "shared.test"]));
+    admin.issued(named(&["n3.test"]));
+
+    says(cli(&service, "status").stdout, "of a compromised root are still out (148)");
+    assert_eq!(status(&service)["old_root_count"], 148);
+    assert_eq!(metrics(&service)["certificates_on_compromised_root"], 148.0);
+}
+
+#[test]
+fn a_certificate_that_nobody_renews_needs_a_person_before_and_after_its_end() {
+    let service = Service::start(&[]);
+    let admin = Client::admin(&service);
+    let brief = |name| IssueCertificateRequest { lifetime: "30s".into(), ..named(&[name]) };
+    let [_, abandoned] = ["forgotten.test", "abandoned.test"].map(|name| admin.issued(brief(name)));
+    admin.issued(brief("renewed.test"));
+    admin.issued(named(&["renewed.test"]));
+    assert_well(&service);
+
+    wait_for_problem(&service, "about to expire with no successor (");
+    wait_for_problem(&service, "have expired with no successor (2)");
+    assert_eq!(cli(&service, "status").code, Some(1));
+    let seen = metrics(&service);
+    assert_eq!((seen["certificates_expiring"], seen["certificates_expired"]), (2.0, 2.0));
+    admin.issued(named(&["forgotten.test"]));
+    admin.revoke(&abandoned.serial, RevocationReason::CessationOfOperation).unwrap();
+    assert_well(&service);
+}
+
+#[test]
+fn a_self_signed_root_in_place_of_an_expired_intermediate_needs_a_person() {
+    let shop = Workshop::new();
+    short_lived_intermediate(&shop, "brief", 10);
+    let mut service = started_from(&shop, "brief", &[]);
+    eventually("a root takes over", || !service.bundle().contains(&shop.text("root.crt")));
+    service.restart();
+    says(cli(&service, "status").stdout, "expired with no successor, and the self-signed root");
+    assert_eq!(metrics(&service)["intermediate_lapsed"], 1.0);
+    cli(&service, "rotate --force").ok();
+    assert_well(&service);
+}
