@@ -3,12 +3,14 @@
 //! Programs use [`client`] to call a running CA, and [`api`] or [`proto`] for its messages.
 
 pub mod api;
-mod authority;
+mod ca;
 mod cli;
 pub mod client;
 mod cluster;
 mod grpc;
 mod http;
+mod install;
+mod keys;
 mod pki;
 mod policy;
 pub mod proto;

@@ -78,6 +78,14 @@ pub fn peak_memory(process: &Process) -> f64 {
     mebibytes(&format!("/proc/{}/status", process.id()), "VmHWM")
 }
 
+/// The CPU time that a process has used, in milliseconds.
+pub fn cpu_time(process: &Process) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
+    let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+    // Linux shows these in hundredths of a second.
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+}
+
 fn confine(cores: &[u32]) {
     let list = cores.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     for thread in fs::read_dir("/proc/self/task").unwrap().map(Result::unwrap) {

@@ -38,6 +38,7 @@ async fn main() {
             Part::Postgres => parts::postgres::measure(&bench).await,
             Part::Scale => parts::scale::measure(&bench).await,
             Part::Publish => parts::publish::measure(&bench).await,
+            Part::Revoke => parts::revoke::measure(&bench).await,
             Part::Streams => parts::streams::measure(&bench).await,
         }
     }
@@ -63,6 +64,7 @@ enum Part {
     Scale,
     Publish,
     Streams,
+    Revoke,
 }
 
 /// What every part is given.

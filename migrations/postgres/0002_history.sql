@@ -6,8 +6,9 @@ ALTER TABLE ca_control
 
 -- The latest changes of ca_control. After a failover a version can be used again, but not its nonce.
 CREATE TABLE ca_history (
-    version bigint PRIMARY KEY,
-    nonce   bigint NOT NULL
+    version bigint  PRIMARY KEY,
+    nonce   bigint  NOT NULL,
+    revoked bytea[] NOT NULL -- the serials that this change revoked
 );
 
 -- The certificates that each replica's open streams hold. Replicas write it anew, so it needs no log.

@@ -15,9 +15,9 @@ use super::{
     names::{namespace, object_name},
     serve,
 };
-use crate::cluster::{
-    managed_webhook,
-    manifests::{GRPC_PORT, HTTP_PORT, Installation, Storage, Webhooks},
+use crate::{
+    cluster,
+    install::{GRPC_PORT, HTTP_PORT, Installation, Storage, Webhooks},
 };
 
 /// Print the Kubernetes objects that install service-ca
@@ -98,7 +98,7 @@ impl Args {
         let webhooks = match (paths.as_slice(), self.webhooks_configmap) {
             ([], config_map) => config_map.map(Webhooks::Mounted),
             ([path], None) => {
-                let given = managed_webhook::load(path)?.into_iter().map(|one| one.object);
+                let given = cluster::load_webhooks(path)?.into_iter().map(|one| one.object);
                 Some(Webhooks::Given(given.collect()))
             }
             _ => bail!("give either one --manage-webhooks or --webhooks-configmap"),
@@ -116,6 +116,7 @@ impl Args {
         Ok(Installation {
             namespace: self.namespace,
             image: self.image,
+            crds: cluster::crds(),
             grpc_port,
             http_port,
             watch_namespaces: flags.values("watch-namespaces").iter().cloned().collect(),

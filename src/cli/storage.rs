@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 pub use crate::store::write_atomically;
 use crate::{
-    cluster::Cluster,
+    cluster::OwnNamespace,
     pki::{self, SealKey},
     store::{Location, create_atomically},
 };
@@ -55,17 +55,17 @@ impl StorageArgs {
 
     /// Finds the seal key. With `create`, which is for an empty store, makes one where it is missing
     /// from its default place.
-    pub async fn seal_key(&self, cluster: Option<&Cluster>, create: bool) -> Result<SealKey> {
+    pub async fn seal_key(&self, own: Option<&OwnNamespace>, create: bool) -> Result<SealKey> {
         if let Some(path) = &self.seal_key_file {
             return read_seal_key(path);
         }
-        if let Some(cluster) = cluster.filter(|cluster| cluster.in_pod()) {
-            return cluster.seal_key(create).await?.with_context(|| {
+        if let Some(own) = own.filter(|own| own.in_pod()) {
+            return own.seal_key(create).await?.with_context(|| {
                 let remedy = match create {
                     true => "create it with `openssl rand -base64 32` as its seal.key",
                     false => "put it back, or restore a backup into an empty store",
                 };
-                format!("the Secret {}/service-ca-seal is missing: {remedy}", cluster.namespace())
+                format!("the Secret {}/service-ca-seal is missing: {remedy}", own.name())
             });
         }
         let path = self.data_dir.join("seal.key");

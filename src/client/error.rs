@@ -1,8 +1,6 @@
-use std::{error::Error as _, io};
+use std::{error::Error as _, fmt::Display, io};
 
 use tonic::{Code, Status};
-
-use super::address::Address;
 
 /// Why a call or a renewal failed.
 #[derive(Debug, thiserror::Error)]
@@ -40,12 +38,12 @@ impl Error {
         }
     }
 
-    pub(super) fn from_failures(failures: &[(&Address, io::Error)]) -> Self {
+    pub(super) fn from_failures(failures: &[(impl Display, io::Error)]) -> Self {
         let unverified = |cause: &io::Error| {
             let tls = cause.get_ref().and_then(|inner| inner.downcast_ref());
             matches!(tls, Some(rustls::Error::InvalidCertificate(_)))
         };
-        let describe = |(server, cause): &(&Address, io::Error)| {
+        let describe = |(server, cause): &(_, io::Error)| {
             let verb = if unverified(cause) { "verify" } else { "reach" };
             format!("cannot {verb} {server}: {cause}")
         };

@@ -24,6 +24,8 @@ pub struct Renewer {
     held: Option<Certificate>,
     watch: Option<Watch>,
     failures: u32,
+    /// How long the server has asked us to stay away.
+    retry_after: Duration,
 }
 
 /// A key with its certificate.
@@ -52,6 +54,8 @@ struct Watch {
 
 /// The least time that a server is given for a message.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// An admin may raise a caller's rate, so a longer wait is not sat out.
+const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(60);
 /// A stream that lasted this long was a success, and its end starts the backoff afresh.
 const STEADY: Duration = Duration::from_secs(5);
 
@@ -65,7 +69,17 @@ impl Renewer {
             named => named.parse().map_err(invalid)?,
         };
         let (key, held, watch) = (None, None, None);
-        Ok(Self { client, request, names, algorithm, key, held, watch, failures: 0 })
+        Ok(Self {
+            client,
+            request,
+            names,
+            algorithm,
+            key,
+            held,
+            watch,
+            failures: 0,
+            retry_after: Duration::ZERO,
+        })
     }
 
     /// Goes on with an earlier process's key and certificate, and says whether they fit the request.
@@ -92,6 +106,10 @@ impl Renewer {
                 self.failures = 0;
             }
             self.failures = self.failures.saturating_add(1);
+            if let Error::Refused(status) = &error {
+                let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
+                self.retry_after = asked.unwrap_or_default().min(LONGEST_ASKED_PAUSE);
+            }
             if !demands_new_key(&error) {
                 self.client.prefer_next();
                 return Err(error);
@@ -105,7 +123,8 @@ impl Renewer {
         let watch = match &mut self.watch {
             Some(watch) => watch,
             None => {
-                sleep(pause(self.failures, self.held.as_ref().map(lifetime))).await;
+                let pause = pause(self.failures, self.held.as_ref().map(lifetime));
+                sleep(pause.max(std::mem::take(&mut self.retry_after))).await;
                 let watch = self.open().await?;
                 self.watch.insert(watch)
             }

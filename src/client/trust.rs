@@ -1,10 +1,8 @@
 //! Which roots vouch for the server: the newest word of either the CA or the operator.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
+use parking_lot::{Mutex, MutexGuard};
 use rustls::{ClientConfig, RootCertStore, crypto::aws_lc_rs};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsConnector;
@@ -84,7 +82,7 @@ impl Trust {
     }
 
     fn learnt(&self) -> MutexGuard<'_, Option<Learnt>> {
-        self.learnt.lock().unwrap_or_else(PoisonError::into_inner)
+        self.learnt.lock()
     }
 }
 
@@ -150,15 +148,11 @@ fn key_id(root: &Certificate) -> String {
 
 #[cfg(test)]
 mod tests {
-    use jiff::{SignedDuration, Timestamp};
-
     use super::*;
-    use crate::pki::{Issuer, KeyAlgorithm};
+    use crate::pki::TestCa;
 
     fn roots<const N: usize>() -> [Certificate; N] {
-        let day = SignedDuration::from_hours(24);
-        let root = || Issuer::new_root(KeyAlgorithm::default(), Timestamp::now(), day).unwrap();
-        std::array::from_fn(|_| root().certificate().clone())
+        std::array::from_fn(|_| TestCa::new().certificate)
     }
 
     fn learnt(ca_id: &str, generation: u64, roots: &[&Certificate], file: &Certificate) -> Learnt {

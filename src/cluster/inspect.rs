@@ -4,10 +4,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::api::{Api, ApiError};
-use super::injection::{BUNDLE, asks_for_bundle};
-use super::object::{Key, Meta, Resource, text};
-use super::{Error, decode, from_kubeconfig, from_service_account};
+use super::api::{Api, ApiError, Error, Key, Meta, OwnNamespace, Resource, decode, text};
+use super::targets::injection::{BUNDLE, asks_for_bundle};
 use crate::pki::Certificate;
 
 pub struct Inspector {
@@ -45,17 +43,10 @@ pub enum Callee {
 impl Inspector {
     /// `None` without a kubeconfig, outside a pod.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Option<Self>, Error> {
-        let client = match kubeconfig {
-            Some(path) => from_kubeconfig(path).await.map_err(|cause| Error::Kubeconfig {
-                path: path.to_owned(),
-                cause: cause.to_string(),
-            })?,
-            None if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
-                from_service_account().map_err(|cause| Error::ServiceAccount(cause.to_string()))?
-            }
-            None => return Ok(None),
+        let Some(own) = OwnNamespace::connect(kubeconfig, None, false).await? else {
+            return Ok(None);
         };
-        Ok(Some(Self { api: Api::new(client), in_pod: kubeconfig.is_none() }))
+        Ok(Some(Self { in_pod: own.in_pod(), api: own.api }))
     }
 
     pub async fn service(

@@ -1,7 +1,8 @@
-//! The bodies of a call, which hold its places for as long as they take up memory.
+//! The bodies of a call, which hold its permits for as long as they take up memory.
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -13,26 +14,26 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::{Status, body::Body};
 
 use super::connections::Call;
-use crate::authority::Place;
+use crate::ca::Permit;
 
 /// More than any everyday request, and little enough for every call to buffer at once.
 const SMALL_REQUEST: usize = 32 * 1024;
 
-/// A request's body. Past [`SMALL_REQUEST`] it is read only if `make_room` finds it a place.
+/// A request's body. Past [`SMALL_REQUEST`] it is read only if `make_room` finds it a permit.
 pub struct Upload<F> {
     body: Incoming,
     received: usize,
     make_room: F,
-    place: Option<Place>,
+    permit: Option<Permit>,
 }
 
-impl<F: Fn() -> Result<Place, Status>> Upload<F> {
+impl<F: Fn() -> Result<Permit, Status>> Upload<F> {
     pub fn new(body: Incoming, make_room: F) -> Self {
-        Self { body, received: 0, make_room, place: None }
+        Self { body, received: 0, make_room, permit: None }
     }
 }
 
-impl<F: Fn() -> Result<Place, Status> + Unpin> HttpBody for Upload<F> {
+impl<F: Fn() -> Result<Permit, Status> + Unpin> HttpBody for Upload<F> {
     type Data = Bytes;
     type Error = Status;
 
@@ -44,18 +45,18 @@ impl<F: Fn() -> Result<Place, Status> + Unpin> HttpBody for Upload<F> {
         let frame = frame.map_err(|error| Status::from_error(error.into()))?;
         let size = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
         self.received = self.received.saturating_add(size);
-        if self.received > SMALL_REQUEST && self.place.is_none() {
-            self.place = Some((self.make_room)()?);
+        if self.received > SMALL_REQUEST && self.permit.is_none() {
+            self.permit = Some((self.make_room)()?);
         }
         Poll::Ready(frame.map(Ok))
     }
 }
 
-/// A response's body, which keeps the call's places until it has been sent.
+/// A response's body, which keeps the call's permits until it has been sent.
 pub struct Reply {
     body: Body,
     stop: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
-    _places: Vec<Place>,
+    _permits: Vec<Arc<Permit>>,
     _call: Call,
 }
 
@@ -64,11 +65,11 @@ impl Reply {
     pub fn new(
         body: Body,
         call: Call,
-        places: Vec<Place>,
+        permits: Vec<Arc<Permit>>,
         stop: Option<CancellationToken>,
     ) -> Self {
         let stop = stop.map(|stop| Box::pin(stop.cancelled_owned()));
-        Self { body, stop, _places: places, _call: call }
+        Self { body, stop, _permits: permits, _call: call }
     }
 }
 

@@ -18,13 +18,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use super::{
-    Identity,
+    ServingCertificate,
     coalescing::Coalescing,
     connections::{Connection, Connections},
-    gate::{self, Gate},
+    dispatch::Dispatcher,
     services::Services,
 };
-use crate::authority::Ca;
+use crate::ca::{Ca, Load};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection with no call for this long is asked to leave. Clients reconnect unasked.
@@ -44,16 +44,20 @@ const CANCELLED_BEFORE_ACCEPTED: usize = 1024;
 pub struct Server {
     tls: TlsAcceptor,
     http: http2::Builder<TokioExecutor>,
-    gate: Arc<Gate>,
+    dispatcher: Arc<Dispatcher>,
     stop: CancellationToken,
 }
 
 impl Server {
-    pub fn new(ca: Ca, identity: Identity, stop: CancellationToken) -> Result<Self, SetupError> {
+    pub fn new(
+        ca: Arc<Ca>,
+        certificate: ServingCertificate,
+        stop: CancellationToken,
+    ) -> Result<Self, SetupError> {
         let mut tls = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(identity));
+            .with_cert_resolver(Arc::new(certificate));
         tls.alpn_protocols = vec![b"h2".to_vec()];
         // Connections are long-lived, and a resumed one would skip the check of a replaced root.
         tls.session_storage = Arc::new(NoServerSessionStorage {});
@@ -64,13 +68,14 @@ impl Server {
             .keep_alive_interval(KEEPALIVE)
             .keep_alive_timeout(KEEPALIVE)
             // Above any one caller's share, so that the excess is refused and not left waiting.
-            .max_concurrent_streams(u32::from(gate::MAX_STREAMS))
+            .max_concurrent_streams(Load::Stream.limit() as u32)
             .max_pending_accept_reset_streams(CANCELLED_BEFORE_ACCEPTED)
             .max_send_buf_size(SEND_BUFFER)
             .auto_date_header(false);
 
-        let gate = Arc::new(Gate::new(ca.clone(), Services::new(ca)?, stop.clone()));
-        Ok(Self { tls: Arc::new(tls).into(), http, gate, stop })
+        let (admission, services) = (ca.admission.clone(), Services::new(ca)?);
+        let dispatcher = Arc::new(Dispatcher { admission, services, stop: stop.clone() });
+        Ok(Self { tls: Arc::new(tls).into(), http, dispatcher, stop })
     }
 
     /// Serves until stopped, then ends the streams and lets the calls under way finish.
@@ -107,9 +112,9 @@ impl Server {
         let Some(stream) = stop.run_until_cancelled(handshake).await else { return Ok(()) };
         let stream = TokioIo::new(Coalescing::new(stream??));
 
-        let (gate, caller) = (self.gate.clone(), connection.clone());
+        let (dispatcher, caller) = (self.dispatcher.clone(), connection.clone());
         let service = service_fn(move |request| {
-            gate.clone().answer(request, caller.clone().begin_call()).map(Ok::<_, Infallible>)
+            dispatcher.clone().answer(request, caller.clone().begin_call()).map(Ok::<_, Infallible>)
         });
         let mut http = pin!(self.http.serve_connection(stream, service));
         select! {

@@ -1,19 +1,19 @@
 //! The gRPC server.
 //!
-//! A call passes through [`listener`] (TLS and HTTP/2), [`gate`] (credentials and limits) and one
+//! A call passes through [`listener`] (TLS and HTTP/2), [`dispatch`] (the CA's admission) and one
 //! of the [`services`], which turns wire types into domain types with [`parse`] and back with
 //! [`render`].
 
 mod body;
+mod certificate;
 mod coalescing;
 mod connections;
-mod gate;
-mod identity;
+mod dispatch;
 mod listener;
 mod parse;
 mod render;
 mod services;
 mod status;
 
-pub use identity::Identity;
+pub use certificate::ServingCertificate;
 pub use listener::Server;

@@ -3,17 +3,21 @@
 use std::{fmt::Display, str::FromStr};
 
 use jiff::{SignedDuration, Timestamp};
+use tonic::Status;
 
-use super::status::shorten;
+use super::status::invalid;
 use crate::{
     api,
-    authority::{Error, KeySource, NewToken, Order},
-    pki::{self, Crl, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial, SerialError},
+    ca::{KeySource, NewToken, Order},
+    pki::{
+        self, Certificate, Crl, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial,
+        SerialError, Usages,
+    },
     policy::Role,
     store::{AuditQuery, CertificateQuery},
 };
 
-pub fn order(request: &api::IssueCertificateRequest) -> Result<Order, Error> {
+pub fn order(request: &api::IssueCertificateRequest) -> Result<Order, Status> {
     let count = request.dns_names.len() + request.ip_addresses.len();
     if count > Names::MAX {
         let field = if request.dns_names.is_empty() { "ip_addresses" } else { "dns_names" };
@@ -35,13 +39,19 @@ pub fn order(request: &api::IssueCertificateRequest) -> Result<Order, Error> {
         }
         (Some(csr), _) => KeySource::Csr(csr),
     };
-    Ok(Order { names, key, lifetime, client_auth: request.client_auth, reason: String::new() })
+    Ok(Order {
+        names,
+        key,
+        lifetime,
+        usages: Usages::new(request.client_auth),
+        reason: String::new(),
+    })
 }
 
 /// The order, and the certificate that the caller already holds.
 pub fn standing_order(
     request: api::WatchCertificateRequest,
-) -> Result<(Order, Option<Serial>), Error> {
+) -> Result<(Order, Option<Serial>), Status> {
     let api::WatchCertificateRequest {
         dns_names,
         ip_addresses,
@@ -67,27 +77,33 @@ pub fn standing_order(
     Ok((order(&request)?, current))
 }
 
-pub fn csr(pem: &str) -> Result<Option<Csr>, Error> {
+pub fn csr(pem: &str) -> Result<Option<Csr>, Status> {
     (!pem.is_empty())
         .then(|| Csr::parse(pem).map_err(|error| invalid("csr_pem", error)))
         .transpose()
 }
 
-pub fn crls(pem: &str) -> Result<Vec<Crl>, Error> {
+pub fn crls(pem: &str) -> Result<Vec<Crl>, Status> {
     match pem.trim() {
         "" => Ok(Vec::new()),
         pem => Crl::parse_all(pem.as_bytes()).map_err(|error| invalid("crl_pem", error)),
     }
 }
 
-pub fn serial(text: &str) -> Result<Serial, Error> {
+pub fn certificate(pem: &str) -> Result<Option<Certificate>, Status> {
+    let parse =
+        || Certificate::parse_all(pem.as_bytes()).map_err(|it| invalid("certificate_pem", it));
+    Ok((!pem.is_empty()).then(parse).transpose()?.and_then(|chain| chain.into_iter().next()))
+}
+
+pub fn serial(text: &str) -> Result<Serial, Status> {
     text.parse().map_err(|error| match error {
-        SerialError::Foreign => Error::NotFound(error.to_string()),
+        SerialError::Foreign => Status::not_found(error.to_string()),
         _ => invalid("serial", error),
     })
 }
 
-pub fn revocation_reason(number: i32) -> Result<RevocationReason, Error> {
+pub fn revocation_reason(number: i32) -> Result<RevocationReason, Status> {
     use api::RevocationReason as Wire;
     Ok(match Wire::try_from(number).map_err(|error| invalid("reason", error))? {
         Wire::Unspecified => RevocationReason::Unspecified,
@@ -99,7 +115,7 @@ pub fn revocation_reason(number: i32) -> Result<RevocationReason, Error> {
     })
 }
 
-pub fn new_token(request: api::CreateTokenRequest) -> Result<NewToken, Error> {
+pub fn new_token(request: api::CreateTokenRequest) -> Result<NewToken, Status> {
     let role = match api::Role::try_from(request.role).map_err(|error| invalid("role", error))? {
         api::Role::Unspecified | api::Role::Requester => Role::Requester,
         api::Role::Auditor => Role::Auditor,
@@ -115,7 +131,9 @@ pub fn new_token(request: api::CreateTokenRequest) -> Result<NewToken, Error> {
     })
 }
 
-pub fn certificate_query(request: api::ListCertificatesRequest) -> Result<CertificateQuery, Error> {
+pub fn certificate_query(
+    request: api::ListCertificatesRequest,
+) -> Result<CertificateQuery, Status> {
     Ok(CertificateQuery {
         name: optional("name", &request.name)?,
         requester: text(request.requester),
@@ -129,7 +147,7 @@ pub fn certificate_query(request: api::ListCertificatesRequest) -> Result<Certif
     })
 }
 
-pub fn audit_query(request: api::ListAuditEventsRequest) -> Result<AuditQuery, Error> {
+pub fn audit_query(request: api::ListAuditEventsRequest) -> Result<AuditQuery, Status> {
     Ok(AuditQuery {
         name: optional("name", &request.name)?,
         actor: text(request.actor),
@@ -142,21 +160,21 @@ pub fn audit_query(request: api::ListAuditEventsRequest) -> Result<AuditQuery, E
     })
 }
 
-pub fn required<T: FromStr<Err: Display>>(field: &'static str, text: &str) -> Result<T, Error> {
+pub fn required<T: FromStr<Err: Display>>(field: &'static str, text: &str) -> Result<T, Status> {
     text.trim().parse().map_err(|error| invalid(field, error))
 }
 
 pub fn optional<T: FromStr<Err: Display>>(
     field: &'static str,
     text: &str,
-) -> Result<Option<T>, Error> {
+) -> Result<Option<T>, Status> {
     (!text.is_empty()).then(|| required(field, text)).transpose()
 }
 
 pub fn each<T: FromStr<Err: Display>>(
     field: &'static str,
     texts: &[String],
-) -> Result<Vec<T>, Error> {
+) -> Result<Vec<T>, Status> {
     texts.iter().map(|text| required(field, text)).collect()
 }
 
@@ -164,27 +182,23 @@ fn text(text: String) -> Option<String> {
     (!text.is_empty()).then_some(text)
 }
 
-fn lifetime(text: &str) -> Result<Option<SignedDuration>, Error> {
+fn lifetime(text: &str) -> Result<Option<SignedDuration>, Status> {
     let parse = || pki::parse_duration(text).map_err(|error| invalid("lifetime", error));
     (!text.is_empty()).then(parse).transpose()
 }
 
-fn page_size(size: i32) -> Result<usize, Error> {
+fn page_size(size: i32) -> Result<usize, Status> {
     size.try_into().map_err(|_| invalid("page_size", "it cannot be negative"))
 }
 
 fn instant(
     field: &'static str,
     instant: Option<prost_types::Timestamp>,
-) -> Result<Option<Timestamp>, Error> {
+) -> Result<Option<Timestamp>, Status> {
     let convert = |prost_types::Timestamp { seconds, nanos }| {
         // The last day of 9999, a common stand-in for "never", is just past jiff's range.
         let seconds = seconds.min(Timestamp::MAX.as_second());
         Timestamp::new(seconds, nanos).map_err(|error| invalid(field, error))
     };
     instant.map(convert).transpose()
-}
-
-fn invalid(field: &'static str, cause: impl Display) -> Error {
-    Error::Invalid { field, cause: shorten(&cause.to_string()) }
 }

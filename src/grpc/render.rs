@@ -4,10 +4,10 @@ use jiff::Timestamp;
 
 use crate::{
     api,
-    authority::{Described, Issued, Rotation, Sample, Status},
+    ca::{Described, Issued, Rotation, Sample, Status},
     pki::{self, AuthorityId, Name, RevocationReason},
     policy::{Role, Token},
-    rotation::{Authorities, Authority, AuthorityState, Phase, Publication},
+    rotation::{Authorities, Authority, AuthorityState, Phase, PublisherReport},
     store::{AuditEvent, Revocation},
 };
 
@@ -157,7 +157,7 @@ pub fn status(status: Status) -> api::GetStatusResponse {
     }
 }
 
-fn publication(publication: Publication) -> api::Publication {
+fn publication(publication: PublisherReport) -> api::Publication {
     let kinds = publication.kinds.into_iter().map(|kind| api::TargetKind {
         kind: kind.kind,
         targets: kind.targets,

@@ -1,11 +1,17 @@
-//! Errors as gRPC statuses.
+//! The CA's errors in gRPC's words: a code, the request's field, and what to do about it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt::Display};
 
+use jiff::SignedDuration;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::authority::Error;
+use crate::{
+    ca::{Error, ErrorKind, Load},
+    pki::format_duration,
+    policy::Refusal,
+    rotation::{ChangeError, Objection},
+};
 
 /// The `domain` of our `ErrorInfo` details.
 const DOMAIN: &str = "service-ca.dev";
@@ -15,42 +21,88 @@ const MAX_TEXT_BYTES: usize = 1000;
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let info = |reason| ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
-        let (code, details) = match &error {
-            Error::Invalid { field, cause } => (
-                Code::InvalidArgument,
-                Some(ErrorDetails::with_bad_request_violation(*field, shorten(cause))),
-            ),
-            Error::KeyRevoked => {
-                return Error::Invalid { field: "csr_pem", cause: error.to_string() }.into();
-            }
-            Error::Unauthenticated(_) => (Code::Unauthenticated, None),
-            Error::Denied(_) => (Code::PermissionDenied, None),
-            Error::NotFound(_) => (Code::NotFound, None),
-            Error::AlreadyExists(_) => (Code::AlreadyExists, None),
-            Error::Precondition(_) => (Code::FailedPrecondition, None),
-            Error::RekeyRequired => (Code::FailedPrecondition, Some(info("REKEY_REQUIRED"))),
-            Error::Halted(_) => (Code::Unavailable, Some(info("HALTED"))),
-            Error::Unavailable(_) => (Code::Unavailable, None),
-            Error::Overloaded(_) => (Code::ResourceExhausted, None),
-            Error::Exhausted { retry_after, .. } => {
-                (Code::ResourceExhausted, Some(ErrorDetails::with_retry_info(Some(*retry_after))))
-            }
-            Error::Internal(_) => {
+        let text = format!("{error}{}", advice(&error));
+        let code = match error.kind() {
+            ErrorKind::Invalid => return invalid(field(&error), text),
+            ErrorKind::Unauthenticated => Code::Unauthenticated,
+            ErrorKind::Denied => Code::PermissionDenied,
+            ErrorKind::NotFound => Code::NotFound,
+            ErrorKind::AlreadyExists => Code::AlreadyExists,
+            ErrorKind::Precondition => Code::FailedPrecondition,
+            ErrorKind::Limited | ErrorKind::Overloaded => Code::ResourceExhausted,
+            ErrorKind::Unavailable => Code::Unavailable,
+            ErrorKind::Internal => {
                 tracing::error!(%error, "a call failed");
-                (Code::Internal, None)
+                Code::Internal
             }
         };
-        let message = shorten(&error.to_string());
-        match details {
-            Some(details) => Self::with_error_details(code, message, details),
-            None => Self::new(code, message),
+        let info = |reason| ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
+        let details = match error {
+            Error::RekeyRequired => info("REKEY_REQUIRED"),
+            Error::Halted(_) => info("HALTED"),
+            Error::Limited { retry_after, .. } => {
+                let wait =
+                    format_duration(SignedDuration::from_secs(retry_after.as_secs() as i64 + 1));
+                let details = ErrorDetails::with_retry_info(Some(retry_after));
+                return Self::with_error_details(
+                    code,
+                    format!("{text}: try again in {wait}"),
+                    details,
+                );
+            }
+            _ => return Self::new(code, shorten(&text)),
+        };
+        Self::with_error_details(code, shorten(&text), details)
+    }
+}
+
+/// `INVALID_ARGUMENT`, for a field of the request.
+pub fn invalid(field: &str, cause: impl Display) -> Status {
+    let cause = shorten(&cause.to_string());
+    let message = shorten(&format!("{field}: {cause}"));
+    let details = ErrorDetails::with_bad_request_violation(field, cause);
+    Status::with_error_details(Code::InvalidArgument, message, details)
+}
+
+/// The field at fault in an invalid request.
+fn field(error: &Error) -> &'static str {
+    use Error::*;
+    match error {
+        Names(_) | Constrained(Objection::Name { .. }) => "dns_names",
+        Constrained(Objection::ClientAuth { .. }) => "client_auth",
+        CsrNames(_) | KeyIsAuthority | KeyRevoked => "csr_pem",
+        Refused(_) | TokenLifetime => "lifetime",
+        RequestIdTooLong { .. } | RequestIdUsed(_) => "request_id",
+        Import(error) if error.is_about_the_key() => "private_key_pem",
+        KeyForTrustOnly => "private_key_pem",
+        Import(_) | EndpointNotPermitted(_) => "certificate_pem",
+        Crl(_) | CrlForTrustOnly => "crl_pem",
+        TokenName { .. } => "name",
+        AllowedNamesCount | AllowedNamesIgnored(_) => "allowed_names",
+        EmptyPassphrase => "passphrase",
+        Store(_) => "page_token",
+        _ => "request",
+    }
+}
+
+/// Most people who read these have used the command line, so they name its flags.
+fn advice(error: &Error) -> &'static str {
+    match error {
+        Error::NoCredential => ": send a token in the header `authorization: Bearer TOKEN`",
+        Error::Refused(Refusal::ClientAuth) => ": its token lacks allow_client_auth",
+        Error::Overloaded(Load::RsaKey) => ", send a CSR or use ecdsa-p256",
+        Error::EndpointNotPermitted(_) => ": add one that they permit with --server-name",
+        Error::Change(ChangeError::Dropped { .. }) => {
+            ". To trust it again, import with --allow-dropped-root and with a --crl that revokes the \
+             way to that key"
         }
+        Error::Change(ChangeError::NotRevoked { .. }) => ", and give its new CRL with --crl",
+        _ => "",
     }
 }
 
 /// Cuts the middle out of a long text: the cause often follows the input that it quotes.
-pub fn shorten(text: &str) -> String {
+fn shorten(text: &str) -> String {
     if text.len() <= MAX_TEXT_BYTES {
         return text.to_owned();
     }
@@ -66,7 +118,7 @@ mod tests {
     #[test]
     fn a_status_that_quotes_long_input_still_fits_in_headers() {
         let cause = format!("{} is not a name", "é".repeat(100_000));
-        let status = Status::from(Error::Invalid { field: "dns_names", cause });
+        let status = invalid("dns_names", cause);
         assert!(status.message().ends_with("is not a name"));
         let response = status.into_http::<()>();
         assert!(response.headers().values().map(|value| value.len()).sum::<usize>() < 7000);

@@ -13,8 +13,8 @@ use prometheus_client::{
 
 use super::Progress;
 use crate::{
-    authority::Status,
-    rotation::{AuthorityState, Phase, Publication},
+    ca::Status,
+    rotation::{AuthorityState, Phase, PublisherReport},
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -22,12 +22,12 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 pub async fn scrape(progress: &Progress) -> Result<String, fmt::Error> {
     let mut text = String::new();
     let mut gauges = Gauges(Registry::with_prefix("service_ca"));
-    let can_issue = progress.ca.as_ref().is_some_and(|ca| *ca.can_issue().borrow());
+    let can_issue = progress.ca.as_ref().is_some_and(|ca| *ca.mirror.can_issue().borrow());
     gauges.add("ready", "Whether the bundle can be served", progress.readiness().is_ok());
     gauges.add("can_issue", "Whether certificates can be issued", can_issue);
     if let Some(ca) = &progress.ca {
-        gauges.add_status(&ca.overview().await);
-        encode_registry(&mut text, &ca.counters().registry)?;
+        gauges.add_status(&ca.monitor.overview().await);
+        encode_registry(&mut text, &ca.counters.registry)?;
     }
     encode_registry(&mut text, &gauges.0)?;
     encode_eof(&mut text)?;
@@ -70,7 +70,7 @@ impl Gauges {
         );
         if let Some(disk) = &status.disk {
             self.add("disk_free_bytes", "Free space on the store's file system", disk.free);
-            self.add("disk_reserve_bytes", "Free space that callers cannot use", disk.reserve);
+            self.add("disk_reserve_bytes", "Free space that callers cannot use", disk.reserve());
         }
         self.add(
             "certificates_on_old_root",
@@ -105,7 +105,7 @@ impl Gauges {
         }
     }
 
-    fn add_publication(&mut self, publication: &Publication, now: jiff::Timestamp) {
+    fn add_publication(&mut self, publication: &PublisherReport, now: jiff::Timestamp) {
         let kinds = || publication.kinds.iter().map(|report| (report.kind.as_str(), report));
         let targets = kinds().map(|(kind, report)| (kind, report.targets));
         self.add_by("kind", "targets", "Objects in the cluster that are kept current", targets);

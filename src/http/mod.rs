@@ -2,6 +2,7 @@
 
 mod listener;
 mod metrics;
+mod progress;
 
 use axum::{
     Router,
@@ -12,28 +13,8 @@ use axum::{
 };
 use tokio::{net::TcpListener, sync::watch};
 
-use crate::authority::{Ca, Error};
-
-/// How far the service has come. The port is up before there is a CA, to say what it waits for.
-#[derive(Clone, Default)]
-pub struct Progress {
-    pub ca: Option<Ca>,
-    /// Why gRPC is not being served.
-    pub waiting: Option<String>,
-}
-
-impl Progress {
-    /// The CA, if it has a bundle that may be handed out.
-    fn publisher(&self) -> Result<&Ca, String> {
-        let ca = self.ca.as_ref().ok_or_else(|| self.waiting.clone().unwrap_or_default())?;
-        ca.state().halted.clone().map_or(Ok(ca), Err)
-    }
-
-    fn readiness(&self) -> Result<(), String> {
-        self.publisher()?;
-        self.waiting.clone().map_or(Ok(()), Err)
-    }
-}
+pub use self::progress::Progress;
+use crate::ca::ErrorKind;
 
 /// Serves until dropped.
 pub async fn serve(listener: TcpListener, progress: watch::Receiver<Progress>) {
@@ -54,7 +35,7 @@ async fn readiness(State(progress): Shared) -> Result<&'static str, Refusal> {
     let progress = progress.borrow();
     progress.readiness().map_err(unavailable)?;
     // Still 200: taking every replica out of its Service would stop the bundle too.
-    let can_issue = progress.ca.as_ref().is_some_and(|ca| *ca.can_issue().borrow());
+    let can_issue = progress.ca.as_ref().is_some_and(|ca| *ca.mirror.can_issue().borrow());
     Ok(if can_issue {
         "ok\n"
     } else {
@@ -69,16 +50,16 @@ async fn metrics(State(progress): Shared) -> Result<Response, StatusCode> {
 }
 
 async fn bundle(State(progress): Shared) -> Result<Response, Refusal> {
-    let state = progress.borrow().publisher().map_err(unavailable)?.state();
+    let state = progress.borrow().publisher().map_err(unavailable)?.mirror.state();
     Ok(([(CONTENT_TYPE, "application/x-pem-file")], state.bundle.pem().to_owned()).into_response())
 }
 
 async fn crl(State(progress): Shared, Path(authority): Path<String>) -> Result<Response, Refusal> {
     let ca = progress.borrow().publisher().map_err(unavailable)?.clone();
     let no_such = |_| (StatusCode::NOT_FOUND, "an authority's id is 16 hex digits\n".to_owned());
-    match ca.crl(Some(authority.parse().map_err(no_such)?)).await {
+    match ca.crls.get(Some(authority.parse().map_err(no_such)?)).await {
         Ok(der) => Ok(([(CONTENT_TYPE, "application/pkix-crl")], der).into_response()),
-        Err(error @ (Error::NotFound(_) | Error::Precondition(_))) => {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Precondition) => {
             Err((StatusCode::NOT_FOUND, format!("{error}\n")))
         }
         Err(error) => Err(unavailable(error.to_string())),

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use x509_parser::asn1_rs::FromDer as _;
+use x509_parser::extensions::ParsedExtension;
 use x509_parser::num_bigint::BigUint;
 use x509_parser::oid_registry as known;
 use x509_parser::revocation_list::CertificateRevocationList;
@@ -16,6 +18,8 @@ pub struct Crl {
     der: Vec<u8>,
     issuer: Vec<u8>,
     pub revocations: Revocations,
+    /// When its issuer meant to publish the next one.
+    pub next_update: Option<Timestamp>,
 }
 
 impl Crl {
@@ -49,8 +53,11 @@ impl Crl {
         if crl.extensions().iter().any(|it| it.oid == known::OID_X509_EXT_DELTA_CRL_INDICATOR) {
             return Err(CrlError::Delta);
         }
+        let is_indirect = crl.extensions().iter().any(|it| {
+            matches!(it.parsed_extension(), ParsedExtension::IssuingDistributionPoint(point) if point.indirect_crl)
+        });
         let mut extensions = crl.iter_revoked_certificates().flat_map(|entry| entry.extensions());
-        if extensions.any(|extension| extension.oid == known::OID_X509_EXT_ISSUER) {
+        if is_indirect || extensions.any(|extension| extension.oid == known::OID_X509_EXT_ISSUER) {
             return Err(CrlError::Indirect);
         }
         let entries = if crl.iter_revoked_certificates().next().is_none() {
@@ -63,7 +70,14 @@ impl Crl {
         };
         let number = crl.crl_number().map(BigUint::to_bytes_be).unwrap_or_default();
         let revocations = Revocations::new(&number, entries).ok_or(CrlError::Malformed)?;
-        Ok(Self { der: der.to_vec(), issuer: crl.issuer().as_raw().to_vec(), revocations })
+        let next_update =
+            crl.next_update().and_then(|it| Timestamp::from_second(it.timestamp()).ok());
+        Ok(Self {
+            der: der.to_vec(),
+            issuer: crl.issuer().as_raw().to_vec(),
+            revocations,
+            next_update,
+        })
     }
 
     pub fn to_pem(&self) -> String {
@@ -74,12 +88,21 @@ impl Crl {
         self.issuer == ca.subject_der() && self.check_signature(ca).is_ok()
     }
 
+    /// Whether it is from the issuer of `certificate`, and lists it.
+    pub fn revokes(&self, certificate: &Certificate) -> bool {
+        self.issuer() == certificate.issuer() && self.revocations.revokes(certificate)
+    }
+
+    pub fn issuer(&self) -> String {
+        der::describe_name(&self.issuer)
+    }
+
     /// Fails unless one of `cas` signed it.
     pub fn check_among<'a>(
         &self,
         cas: impl Iterator<Item = &'a Certificate>,
     ) -> Result<(), CrlError> {
-        let issuer = der::describe_name(&self.issuer);
+        let issuer = self.issuer();
         let mut failure = CrlError::OtherIssuer(issuer.clone());
         for ca in cas.filter(|ca| ca.subject_der() == self.issuer) {
             match self.check_signature(ca) {
@@ -153,6 +176,8 @@ pub enum CrlError {
     Indirect,
     #[error("the CRL is from {0:?}, which is neither this CA nor one above it")]
     OtherIssuer(String),
+    #[error("the CRL of {issuer:?} revokes {subject:?}, so clients that read it reject this CA")]
+    RevokesCa { issuer: String, subject: String },
     #[error("the CRL of {issuer:?} cannot be used: {cause}")]
     Signature { issuer: String, cause: SignatureError },
 }

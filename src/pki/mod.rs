@@ -1,5 +1,6 @@
 //! Names, keys, requests, certificates and signing. Nothing here does I/O or reads a clock.
 
+mod algorithm;
 mod bundle;
 mod certificate;
 mod constraints;
@@ -9,36 +10,43 @@ mod csr;
 mod der;
 mod duration;
 mod import;
-mod issuer;
 mod name;
 mod pem;
 mod pkcs12;
 mod private_key;
+mod profile;
 mod public_key;
 mod revocation;
 mod seal;
 mod serial;
 mod signature;
 mod template;
+#[cfg(test)]
+mod test_ca;
 mod text;
+mod unsigned;
 mod verify;
 #[cfg(test)]
 mod workshop;
 
+pub use algorithm::KeyAlgorithm;
 pub use bundle::Bundle;
 pub use certificate::{Certificate, CertificateError, chain_pem};
 pub use crl::{Crl, CrlError, Revocations};
 pub use crypto::{CryptoError, random, sha256};
-pub use csr::Csr;
+pub use csr::{Csr, CsrNameError};
 pub use duration::{DurationError, format_duration, parse_duration};
 pub use import::{ImportError, Imported, read_roots};
-pub use issuer::{BACKDATE, Issuer, Leaf};
 pub use name::{Name, NameError, Names};
 pub use pkcs12::keystore_pkcs12;
-pub use private_key::{KeyAlgorithm, KeyError, PrivateKey};
+pub use private_key::{KeyError, PrivateKey};
+pub use profile::{BACKDATE, Leaf, Profile, Subject, Usages};
 pub use public_key::{AuthorityId, KeyId, PublicKey};
 pub use revocation::{RevocationReason, Revoked, crl_pem};
 pub use seal::{SealError, SealKey};
 pub use serial::{Serial, SerialError};
+#[cfg(test)]
+pub use test_ca::TestCa;
 pub use text::{quote, text};
+pub use unsigned::Unsigned;
 pub use verify::{VerifyError, verify};

@@ -1,17 +1,16 @@
 //! Private keys.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use aws_lc_rs::encoding::AsDer as _;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, RsaKeyPair};
-use rcgen::{KeyPair, PublicKeyData as _, RsaKeySize};
+use rcgen::{KeyPair, PublicKeyData as _, RsaKeySize, SigningKey as _};
 use rustls_pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use zeroize::Zeroizing;
 
 use super::pem::{self, Kind, PemError};
-use super::{CryptoError, PublicKey, der, quote, text};
+use super::{CryptoError, KeyAlgorithm, PublicKey, der, text};
 
 /// A key that is loaded once and ready to sign.
 #[derive(Clone)]
@@ -72,6 +71,10 @@ impl PrivateKey {
 
     pub fn public_key(&self) -> &PublicKey {
         &self.0.public
+    }
+
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, CryptoError> {
+        Ok(self.0.pair.sign(message)?)
     }
 
     pub(super) fn pair(&self) -> &KeyPair {
@@ -140,69 +143,6 @@ pub enum KeyError {
     #[error("the private key is unreadable: {0}")]
     Pem(#[from] PemError),
 }
-
-/// The kinds of key that this CA generates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum KeyAlgorithm {
-    #[default]
-    EcdsaP256,
-    EcdsaP384,
-    Ed25519,
-    Rsa2048,
-    Rsa3072,
-    Rsa4096,
-}
-
-impl KeyAlgorithm {
-    pub const ALL: [Self; 6] = [
-        Self::EcdsaP256,
-        Self::EcdsaP384,
-        Self::Ed25519,
-        Self::Rsa2048,
-        Self::Rsa3072,
-        Self::Rsa4096,
-    ];
-
-    pub fn is_rsa(self) -> bool {
-        matches!(self, Self::Rsa2048 | Self::Rsa3072 | Self::Rsa4096)
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::EcdsaP256 => "ecdsa-p256",
-            Self::EcdsaP384 => "ecdsa-p384",
-            Self::Ed25519 => "ed25519",
-            Self::Rsa2048 => "rsa-2048",
-            Self::Rsa3072 => "rsa-3072",
-            Self::Rsa4096 => "rsa-4096",
-        }
-    }
-}
-
-impl FromStr for KeyAlgorithm {
-    type Err = UnknownAlgorithm;
-
-    /// Case and separators do not matter: `RSA_2048` and `rsa2048` are `rsa-2048`.
-    fn from_str(text: &str) -> Result<Self, UnknownAlgorithm> {
-        let plain = |name: &str| name.trim().replace(['-', '_'], "").to_ascii_lowercase();
-        let wanted = plain(text);
-        let known = Self::ALL.into_iter().find(|algorithm| plain(algorithm.name()) == wanted);
-        known.ok_or_else(|| UnknownAlgorithm(quote(text)))
-    }
-}
-
-impl fmt::Display for KeyAlgorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "{0} is not a key algorithm: use one of {known}",
-    known = KeyAlgorithm::ALL.map(KeyAlgorithm::name).join(", ")
-)]
-pub struct UnknownAlgorithm(String);
 
 #[cfg(test)]
 mod tests {

@@ -1,4 +1,4 @@
-//! The profiles: what goes into each thing that is signed, in rcgen's terms.
+//! What goes into each thing that is signed, in rcgen's terms.
 
 use jiff::Timestamp;
 use rcgen::{
@@ -12,11 +12,11 @@ use x509_parser::oid_registry::{OID_X509_EXT_EXTENDED_KEY_USAGE, OID_X509_EXT_NA
 use super::public_key::KeyKind;
 use super::{
     AuthorityId, BACKDATE, Certificate, CryptoError, Leaf, Name, PublicKey, RevocationReason,
-    Revoked, Serial,
+    Revoked, Serial, Subject,
 };
 
 pub fn leaf(leaf: &Leaf<'_>) -> Result<CertificateParams, CryptoError> {
-    let mut params = named(leaf.names)?;
+    let mut params = named(&leaf.profile.subject, &leaf.profile.names)?;
     params.serial_number = Some(SerialNumber::from_slice(&leaf.serial.0));
     params.not_before = date(leaf.not_before)?;
     params.not_after = date(leaf.not_after)?;
@@ -28,20 +28,16 @@ pub fn leaf(leaf: &Leaf<'_>) -> Result<CertificateParams, CryptoError> {
         params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
     }
     params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
-    if leaf.client_auth {
+    if leaf.profile.usages.include_client() {
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
     }
     Ok(params)
 }
 
-/// The subject is the first DNS name that fits a common name, or else empty.
-///
-/// An address is never used: OpenSSL would hold it against a CA's DNS name constraints.
-pub fn named(names: &[Name]) -> Result<CertificateParams, CryptoError> {
+pub fn named(subject: &Subject, names: &[Name]) -> Result<CertificateParams, CryptoError> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    if let Some(name) = names.iter().filter_map(Name::dns).find(|dns| dns.len() <= MAX_COMMON_NAME)
-    {
+    if let Some(name) = &subject.common_name {
         params.distinguished_name.push(DnType::CommonName, name);
     }
     for name in names {
@@ -52,9 +48,6 @@ pub fn named(names: &[Name]) -> Result<CertificateParams, CryptoError> {
     }
     Ok(params)
 }
-
-/// RFC 5280, appendix A.1.
-const MAX_COMMON_NAME: usize = 64;
 
 /// Each root has a subject of its own, because some clients try only one issuer of a given name.
 pub fn root(
@@ -100,7 +93,7 @@ fn authority(
     now: Timestamp,
     end: Timestamp,
 ) -> Result<CertificateParams, CryptoError> {
-    let mut params = named(&[])?;
+    let mut params = named(&Subject::default(), &[])?;
     params.serial_number = Some(SerialNumber::from_slice(&Serial::generate(now)?.0));
     params.not_before = date(now.min(end).checked_sub(BACKDATE).map_err(|_| CryptoError)?)?;
     params.not_after = date(end)?;

@@ -17,7 +17,7 @@ enum Kind {
 }
 
 impl Pattern {
-    pub(super) fn exactly(name: Name) -> Self {
+    pub fn exactly(name: Name) -> Self {
         Self(Kind::Exactly(name))
     }
 

@@ -1,7 +1,8 @@
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 
 use super::*;
+use crate::pki::{Name, Names, Usages};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
@@ -30,7 +31,7 @@ fn caller(role: Role, allowed: &[&str]) -> Caller {
 }
 
 fn request(wanted: &[&str]) -> Request {
-    Request { names: names(wanted), lifetime: None, client_auth: false }
+    Request { names: names(wanted), lifetime: None, usages: Usages::Server }
 }
 
 #[test]
@@ -41,14 +42,15 @@ fn a_requester_gets_its_allowed_names_and_no_other() {
     }
     for name in ["shop.svc", "workshop.svc", "web.shop.svc.evil", "*.example.com", "10.2.0.1"] {
         let refusal = policy().grant(&shop, request(&["web.shop.svc", name])).unwrap_err();
-        assert_eq!(refusal, Refusal::NotAllowed(name.parse().unwrap()));
+        assert_eq!(refusal, Refusal::NameNotAllowed(name.parse().unwrap()));
     }
 }
 
 #[test]
 fn only_an_admin_gets_a_name_that_matches_the_endpoint() {
     let wide = caller(Role::Requester, &["*.svc", "localhost", "127.0.0.0/8"]);
-    let service = Caller::service("pki", "service-ca", &names(&["service-ca.pki.svc"]));
+    let service = Principal::Service { namespace: "pki".into(), name: "service-ca".into() };
+    let service = Caller::new(service, Role::Requester, None).allowing("*.pki.svc".parse());
     for name in ["service-ca.pki.svc", "*.pki.svc", "localhost", "127.0.0.1"] {
         let refusal = policy().grant(&wide, request(&[name])).unwrap_err();
         assert_eq!(refusal, Refusal::EndpointName(name.parse().unwrap()));
@@ -62,20 +64,39 @@ fn only_an_admin_gets_a_name_that_matches_the_endpoint() {
 fn lifetimes_bind_admins_too() {
     let ask = |lifetime| {
         let request = Request { lifetime, ..request(&["web.shop.svc"]) };
-        policy().grant(&caller(Role::Admin, &[]), request).map(|grant| grant.lifetime())
+        policy().grant(&caller(Role::Admin, &[]), request).map(|grant| grant.profile().lifetime)
     };
     let second = SignedDuration::from_secs(1);
     assert_eq!(ask(None), Ok(DAY));
     assert_eq!(ask(Some(MIN_LIFETIME)), Ok(MIN_LIFETIME));
-    assert_eq!(ask(Some(MIN_LIFETIME - second)), Err(Refusal::TooShort));
-    assert_eq!(ask(Some(DAY * 2 + second)), Err(Refusal::TooLong { most: DAY * 2 }));
+    assert_eq!(ask(Some(MIN_LIFETIME - second)), Err(Refusal::LifetimeTooShort));
+    assert_eq!(ask(Some(DAY * 2 + second)), Err(Refusal::LifetimeTooLong { maximum: DAY * 2 }));
 }
 
 #[test]
 fn client_certificates_need_their_own_permission() {
-    let request = Request { client_auth: true, ..request(&["web.shop.svc"]) };
+    let request = Request { usages: Usages::ServerAndClient, ..request(&["web.shop.svc"]) };
     let refusal = policy().grant(&caller(Role::Requester, &["*.shop.svc"]), request).unwrap_err();
     assert_eq!(refusal, Refusal::ClientAuth);
+}
+
+#[test]
+fn a_holder_reads_back_from_the_text_in_its_records() {
+    let (namespace, name) = (String::from("shop"), String::from("web"));
+    for (principal, text) in [
+        (Principal::Token(name.clone()), "web"),
+        (Principal::Endpoint, "system:endpoint"),
+        (
+            Principal::Service { namespace: namespace.clone(), name: name.clone() },
+            "system:service:shop:web",
+        ),
+        (Principal::ServiceAccount { namespace, name }, "system:serviceaccount:shop:web"),
+    ] {
+        assert_eq!(
+            (principal.to_string(), Principal::of_requester(text)),
+            (text.into(), principal)
+        );
+    }
 }
 
 proptest! {

@@ -3,7 +3,7 @@ use std::{fmt, iter, sync::Arc};
 use jiff::Timestamp;
 
 use super::Life;
-use crate::pki::{AuthorityId, Certificate, Imported, Issuer, Revocations};
+use crate::pki::{AuthorityId, Certificate, Imported, Revocations};
 
 /// A root or an imported intermediate.
 #[derive(Clone, Debug)]
@@ -17,8 +17,6 @@ pub struct Authority {
     pub chain: Vec<Certificate>,
     /// What it puts in the bundle: its root, then any other certificates of the same subject.
     pub anchors: Vec<Certificate>,
-    /// Gone once it has left the bundle.
-    pub issuer: Option<Issuer>,
     pub cross: Option<Cross>,
     pub request_ids: Vec<String>,
     /// Whether it signed anything before it came here.
@@ -39,23 +37,19 @@ pub struct Authority {
 
 impl Authority {
     /// A root of our own making.
-    pub fn generated(issuer: Issuer, now: Timestamp) -> Self {
-        let root = issuer.certificate().clone();
+    pub fn generated(root: Certificate, now: Timestamp) -> Self {
         Self {
             state: AuthorityState::Prepared,
-            issuer: Some(issuer),
             unknown_leaves: false,
             ..Self::trust_only(root.clone(), vec![root], now)
         }
     }
 
     pub fn imported(imported: &Imported, now: Timestamp) -> Self {
-        let certificate = imported.issuer.certificate().clone();
         Self {
             state: AuthorityState::Prepared,
             chain: imported.chain.clone(),
-            issuer: Some(imported.issuer.clone()),
-            ..Self::trust_only(certificate, imported.anchors.clone(), now)
+            ..Self::trust_only(imported.certificate.clone(), imported.anchors.clone(), now)
         }
     }
 
@@ -73,7 +67,6 @@ impl Authority {
             certificate,
             chain: Vec::new(),
             anchors,
-            issuer: None,
             cross: None,
             request_ids: Vec::new(),
             unknown_leaves: true,
@@ -107,11 +100,11 @@ impl Authority {
     }
 
     /// When waiting for targets does more harm than switching: with a hundredth of its life left.
-    pub fn last_call(&self) -> Timestamp {
+    pub fn switch_deadline(&self) -> Timestamp {
         self.life().at(0.99)
     }
 
-    /// Whether it is in the bundle with its key here.
+    /// Whether it is in the bundle and signs, has signed or will sign. Only such an authority has a key.
     pub fn is_ours(&self) -> bool {
         use AuthorityState::{Active, Prepared, Previous};
         matches!(self.state, Prepared | Active | Previous)
@@ -139,8 +132,8 @@ impl Authority {
     }
 
     pub fn has_signed(&self, leaf: &Certificate) -> bool {
-        let kin = self.anchors.iter().filter(|anchor| anchor.same_subject(&self.certificate));
-        iter::once(&self.certificate).chain(kin).any(|signer| leaf.is_signed_by(signer))
+        let related = self.anchors.iter().filter(|anchor| anchor.same_subject(&self.certificate));
+        iter::once(&self.certificate).chain(related).any(|signer| leaf.is_signed_by(signer))
     }
 
     /// Every certificate that it came with.
@@ -161,9 +154,6 @@ impl Authority {
 
     pub(super) fn enter(&mut self, state: AuthorityState, now: Timestamp) {
         (self.state, self.since) = (state, now);
-        if !self.is_ours() {
-            self.issuer = None;
-        }
     }
 
     fn life(&self) -> Life {

@@ -106,7 +106,7 @@ impl Authority {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Objection {
     #[error("the name constraints of {ca:?} do not permit {name}")]
     Name { name: Name, ca: String },

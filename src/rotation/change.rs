@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Authorities, Authority, AuthorityState, Cross, MAX_INTERMEDIATES};
-use crate::pki::{AuthorityId, CryptoError};
+use crate::pki::{AuthorityId, Certificate};
 
 /// Half of what a ConfigMap holds, and hundreds of roots.
 const MAX_BUNDLE_BYTES: usize = 512 * 1024;
@@ -49,15 +49,18 @@ impl Authorities {
         })
     }
 
-    /// Makes the prepared authority sign, cross-signed by the active one if that can be done.
-    pub fn switch(&self, now: Timestamp) -> Result<Self, ChangeError> {
+    /// The root that the active authority must cross-sign before [`Self::switch`], if any.
+    pub fn root_to_cross_sign(&self, now: Timestamp) -> Option<&Certificate> {
+        let next = self.prepared()?;
+        (self.sibling_of(next).is_none() && self.can_vouch_for(next, now)).then(|| next.root())
+    }
+
+    /// Makes the prepared authority sign. `cross` is the certificate for [`Self::root_to_cross_sign`].
+    pub fn switch(&self, cross: Option<Certificate>, now: Timestamp) -> Result<Self, ChangeError> {
         let (active, next) = (self.active(), self.prepared().ok_or(ChangeError::NonePrepared)?);
-        let cross = match (self.sibling_of(next), &active.issuer) {
-            (Some(sibling), _) => sibling.cross.clone(),
-            (None, Some(issuer)) if self.can_vouch_for(next, now) => {
-                Some(Cross { signer: active.id, certificate: issuer.cross_sign(next.root(), now)? })
-            }
-            (None, _) => None,
+        let cross = match self.sibling_of(next) {
+            Some(sibling) => sibling.cross.clone(),
+            None => cross.map(|certificate| Cross { signer: active.id, certificate }),
         };
         self.change(|state| {
             state.find_mut(active.id)?.enter(AuthorityState::Previous, now);
@@ -68,33 +71,34 @@ impl Authorities {
         })
     }
 
-    /// Takes any authority but the active one out of the bundle, and destroys its key.
+    /// Takes any authority but the active one out of the bundle.
     pub fn retire(&self, id: AuthorityId, now: Timestamp) -> Result<Self, ChangeError> {
         self.change(|state| {
-            let leaver = state.find_mut(id)?;
-            if leaver.state == AuthorityState::Active {
+            let retiring = state.find_mut(id)?;
+            if retiring.state == AuthorityState::Active {
                 return Err(ChangeError::Active(id));
             }
-            if !leaver.has_ended() {
-                leaver.enter(AuthorityState::Retired, now);
+            if !retiring.has_ended() {
+                retiring.enter(AuthorityState::Retired, now);
             }
             Ok(())
         })
     }
 
-    /// The leaves that stop verifying somewhere if `leaver` retires.
+    /// The leaves that stop verifying somewhere if `retiring` retires.
     ///
     /// Beside its own, those are leaves whose chains hold both a certificate for it and one
     /// signed by it. GnuTLS rejects such a chain once the root is gone.
-    pub fn needs(&self, leaver: &Authority) -> Vec<Need> {
-        let mut needs = vec![Need::all_of(leaver.id)];
-        if let Some(signer) = leaver.cross.as_ref().and_then(|cross| self.find(cross.signer)) {
+    pub fn dependent_leaves(&self, retiring: &Authority) -> Vec<LeafFilter> {
+        let mut filters = vec![LeafFilter::all_of(retiring.id)];
+        if let Some(signer) = retiring.cross.as_ref().and_then(|cross| self.find(cross.signer)) {
             let before_generation = signer.ended_generation.unwrap_or(u64::MAX);
-            let later = self.list.iter().skip_while(|other| other.id != leaver.id).skip(1);
+            let later = self.list.iter().skip_while(|other| other.id != retiring.id).skip(1);
             let later = later.filter(|later| later.is_ours() && later.cross.is_some());
-            needs.extend(later.map(|later| Need { authority: later.id, before_generation }));
+            filters
+                .extend(later.map(|later| LeafFilter { authority: later.id, before_generation }));
         }
-        needs
+        filters
     }
 
     /// The authority that an earlier request with this id led to.
@@ -153,18 +157,18 @@ impl Authority {
 
 /// The live leaves of `authority` that were issued before a bundle generation.
 #[derive(Clone, Copy, Debug)]
-pub struct Need {
+pub struct LeafFilter {
     pub authority: AuthorityId,
     pub before_generation: u64,
 }
 
-impl Need {
+impl LeafFilter {
     pub fn all_of(authority: AuthorityId) -> Self {
         Self { authority, before_generation: u64::MAX }
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ChangeError {
     #[error("there is no authority {0}")]
     Unknown(AuthorityId),
@@ -183,18 +187,13 @@ pub enum ChangeError {
     BundleTooLarge,
     #[error("{subject:?} is compromised, or leads to a key that is, and is never trusted again")]
     Compromised { subject: String },
-    #[error(
-        "{subject:?} was dropped because it leads to a compromised key. To trust it again, import \
-         with --allow-dropped-root and with a --crl that revokes the way to that key"
-    )]
+    #[error("{subject:?} was dropped because it leads to a compromised key")]
     Dropped { subject: String },
     #[error(
         "{ca:?} signed {subject:?} (serial {serial}), which is or leads to a compromised key: \
-         revoke that certificate at {ca:?}, and give its new CRL with --crl"
+         revoke that certificate at {ca:?}"
     )]
     NotRevoked { ca: String, subject: String, serial: String },
     #[error("the key of {id} is already here, in the state {state}: a new CA needs a new key")]
     Known { id: AuthorityId, state: AuthorityState },
-    #[error(transparent)]
-    Crypto(#[from] CryptoError),
 }

@@ -4,20 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Authorities, Authority, AuthorityState, ChangeError, key_of};
+use super::{Authorities, Authority, AuthorityState, ChangeError, Exception, key_of};
 use crate::pki::{AuthorityId, Certificate, Crl};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Exception {
-    /// The keys that are trusted again.
-    pub keys: BTreeSet<AuthorityId>,
-    /// The compromised authorities that they lead to. A later leak drops the keys again.
-    pub despite: BTreeSet<AuthorityId>,
-    /// When the last revoked certificate expires. Until then, only a CRL keeps the leaked key out.
-    pub until: Timestamp,
-    /// The first generation that may hold the keys again.
-    pub generation: u64,
-}
 
 impl Exception {
     pub(super) fn covers(&self, ca: &Certificate, dropped: &Authority) -> bool {

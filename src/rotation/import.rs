@@ -13,7 +13,8 @@ impl Authorities {
         let bundle = self.bundle();
         let mut groups: Vec<Vec<Certificate>> = Vec::new();
         for root in roots.iter().filter(|root| !bundle.certificates().contains(root)) {
-            match groups.iter_mut().find(|group| group.iter().any(|kin| kin.same_subject(root))) {
+            match groups.iter_mut().find(|group| group.iter().any(|other| other.same_subject(root)))
+            {
                 Some(group) => group.push(root.clone()),
                 None => groups.push(vec![root.clone()]),
             }
@@ -42,12 +43,12 @@ impl Authorities {
         if renewed.path().eq(active.path()) {
             return Ok(self.clone());
         }
-        let kin = active.anchors.iter().filter(|old| !renewed.holds_key_of(old));
-        let anchors = renewed.anchors.iter().chain(kin).cloned().collect();
-        let Authority { certificate, chain, issuer, .. } = renewed;
+        let related = active.anchors.iter().filter(|old| !renewed.holds_key_of(old));
+        let anchors = renewed.anchors.iter().chain(related).cloned().collect();
+        let Authority { certificate, chain, .. } = renewed;
         self.change(|state| {
             *state.find_mut(active.id)? =
-                Authority { certificate, chain, issuer, anchors, ..active.clone() };
+                Authority { certificate, chain, anchors, ..active.clone() };
             Ok(())
         })
     }
@@ -116,8 +117,8 @@ impl Authorities {
             newcomer.cross.clone_from(&known.cross);
             Arc::make_mut(&mut newcomer.inherited).add(&known.inherited);
             if known.state == AuthorityState::TrustOnly {
-                let kin = known.anchors.iter().filter(|old| !newcomer.anchors.contains(old));
-                newcomer.anchors.extend(kin.cloned().collect::<Vec<_>>());
+                let related = known.anchors.iter().filter(|old| !newcomer.anchors.contains(old));
+                newcomer.anchors.extend(related.cloned().collect::<Vec<_>>());
             }
         }
         self.list.retain(|known| known.id != newcomer.id);

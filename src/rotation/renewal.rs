@@ -29,6 +29,7 @@ pub enum RenewalReason {
     ForeignIssuer,
     BrokenChain,
     Revoked,
+    RecordLost,
 }
 
 impl fmt::Display for RenewalReason {
@@ -41,6 +42,7 @@ impl fmt::Display for RenewalReason {
             Self::ForeignIssuer => "another CA signed the certificate",
             Self::BrokenChain => "the chain lacks an intermediate",
             Self::Revoked => "the certificate was revoked",
+            Self::RecordLost => "the record of the certificate was lost",
         })
     }
 }
@@ -101,11 +103,11 @@ impl Authority {
             return usual;
         }
         // It ends with its issuer, and so would every renewal until the successor signs.
-        let last_call = self.last_call();
-        if life.start >= last_call {
+        let switch_deadline = self.switch_deadline();
+        if life.start >= switch_deadline {
             return life.end;
         }
-        usual.max(Life { start: last_call, end: life.end }.at(0.25 + 0.25 * spread(leaf)))
+        usual.max(Life { start: switch_deadline, end: life.end }.at(0.25 + 0.25 * spread(leaf)))
     }
 }
 

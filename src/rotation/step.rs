@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Authorities, Authority, AuthorityState, Publication, Schedule};
+use super::{Authorities, Authority, AuthorityState, PublisherReport, Schedule};
 use crate::pki::{AuthorityId, BACKDATE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Targets<'a> {
     NoCluster,
     /// There is a cluster, and the publisher has not reported yet.
     Unknown,
-    Seen(&'a Publication),
+    Seen(&'a PublisherReport),
 }
 
 impl Targets<'_> {
@@ -41,8 +41,8 @@ impl Targets<'_> {
 
 impl Authorities {
     pub fn next_step(&self, schedule: &Schedule, targets: Targets, now: Timestamp) -> Option<Step> {
-        let mut leavers = self.list.iter().filter(|old| old.state != AuthorityState::Active);
-        if let Some(expired) = leavers.find(|old| !old.has_ended() && old.not_after() <= now) {
+        let mut inactive = self.list.iter().filter(|old| old.state != AuthorityState::Active);
+        if let Some(expired) = inactive.find(|old| !old.has_ended() && old.not_after() <= now) {
             return Some(Step::Expire(expired.id));
         }
         // Made while the clock had jumped ahead. It would block every rotation until that day.
@@ -64,7 +64,7 @@ impl Authorities {
                 if active.is_intermediate() { active.not_after() } else { active.rotate_at() };
             return (now >= due).then_some(Step::Prepare);
         };
-        if now >= self.switch_at(schedule).unwrap_or(active.last_call()) {
+        if now >= self.switch_at(schedule).unwrap_or(active.switch_deadline()) {
             Some(Step::Switch)
         } else if next.confirmed_at.is_some() {
             None
@@ -80,7 +80,7 @@ impl Authorities {
     /// When the prepared authority starts to sign, once it is confirmed.
     pub fn switch_at(&self, schedule: &Schedule) -> Option<Timestamp> {
         let settled = self.prepared()?.confirmed_at? + schedule.propagation_delay;
-        Some(settled.min(self.active().last_call()))
+        Some(settled.min(self.active().switch_deadline()))
     }
 
     /// How far the rotation to `next` has come.

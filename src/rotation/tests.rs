@@ -1,43 +1,56 @@
+use std::{cell::RefCell, collections::HashMap};
+
 use jiff::{SignedDuration, Timestamp};
+use proptest::{prelude::*, sample::Index};
 
 use super::*;
-use crate::pki::{Issuer, KeyAlgorithm, Leaf, Names, PrivateKey, Serial};
+use crate::pki::{AuthorityId, BACKDATE, Certificate, KeyAlgorithm, TestCa};
 
-pub const DAY: SignedDuration = SignedDuration::from_hours(24);
-pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
-pub const SCHEDULE: Schedule = Schedule {
+const DAY: SignedDuration = SignedDuration::from_hours(24);
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+const SCHEDULE: Schedule = Schedule {
     propagation_delay: SignedDuration::from_mins(10),
     publish_timeout: DAY,
     overlap: SignedDuration::from_hours(30 * 24),
 };
 
-pub fn root(now: Timestamp, days: i32) -> Authority {
-    Authority::generated(Issuer::new_root(KeyAlgorithm::EcdsaP256, now, DAY * days).unwrap(), now)
+thread_local! {
+    /// The keys of the roots that this test has made.
+    static SIGNERS: RefCell<HashMap<AuthorityId, TestCa>> = RefCell::default();
+}
+
+fn root(now: Timestamp, days: i32) -> Authority {
+    let ca = TestCa::root(KeyAlgorithm::default(), now, DAY * days);
+    let root = Authority::generated(ca.certificate.clone(), now);
+    SIGNERS.with_borrow_mut(|signers| signers.insert(root.id, ca));
+    root
+}
+
+fn active_signer(ours: &Authorities) -> TestCa {
+    SIGNERS.with_borrow(|signers| signers[&ours.active().id].clone())
 }
 
 /// The chain of a new leaf from the active authority.
-pub fn issue(ours: &Authorities, now: Timestamp, days: i32) -> Vec<Certificate> {
-    let (active, key) = (ours.active(), PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap());
-    let leaf = Leaf {
-        serial: Serial::generate(now).unwrap(),
-        key: key.public_key(),
-        names: &Names::new(["web.shop.svc".parse().unwrap()]).unwrap(),
-        not_before: now - BACKDATE,
-        not_after: (now + DAY * days).min(active.not_after()),
-        client_auth: false,
-    };
-    ours.chain(active, &active.issuer.as_ref().unwrap().sign_leaf(&leaf).unwrap(), now)
+fn issue(ours: &Authorities, now: Timestamp, days: i32) -> Vec<Certificate> {
+    let end = (now + DAY * days).min(ours.active().not_after());
+    let (leaf, _) = active_signer(ours).leaf(&["web.shop.svc"], now - BACKDATE, end);
+    ours.chain(ours.active(), &leaf, now)
 }
 
 fn founded() -> Authorities {
     Authorities::found("test".into(), root(START, 1000), START)
 }
 
-fn rotated(ours: &Authorities, now: Timestamp) -> Authorities {
-    ours.prepare(root(now, 1000), false, now).unwrap().switch(now).unwrap()
+fn switch(ours: &Authorities, now: Timestamp) -> Result<Authorities, ChangeError> {
+    let cross = ours.root_to_cross_sign(now).map(|root| active_signer(ours).cross_sign(root, now));
+    ours.switch(cross, now)
 }
 
-fn report(generation: u64, oldest_unconfirmed: Option<Timestamp>) -> Publication {
+fn rotated(ours: &Authorities, now: Timestamp) -> Authorities {
+    switch(&ours.prepare(root(now, 1000), false, now).unwrap(), now).unwrap()
+}
+
+fn report(generation: u64, oldest_unconfirmed: Option<Timestamp>) -> PublisherReport {
     let kind = KindReport {
         kind: "ConfigMap".into(),
         targets: 1,
@@ -48,7 +61,14 @@ fn report(generation: u64, oldest_unconfirmed: Option<Timestamp>) -> Publication
         problem: None,
     };
     let (publisher, kinds, lagging) = (String::new(), vec![kind], Vec::new());
-    Publication { generation, publisher, reported_at: START, kinds, lagging, oldest_unconfirmed }
+    PublisherReport {
+        generation,
+        publisher,
+        reported_at: START,
+        kinds,
+        lagging,
+        oldest_unconfirmed,
+    }
 }
 
 fn renewal(ours: &Authorities, chain: &[Certificate], last: bool, now: Timestamp) -> Renewal {
@@ -65,12 +85,12 @@ fn rotation_starts_with_a_tenth_of_the_life_left() {
 #[test]
 fn only_a_whole_view_of_current_targets_confirms() {
     let ours = founded().prepare(root(START, 1000), false, START).unwrap();
-    let step = |seen: &Publication| ours.next_step(&SCHEDULE, Targets::Seen(seen), START);
+    let step = |seen: &PublisherReport| ours.next_step(&SCHEDULE, Targets::Seen(seen), START);
     let confirmed = Some(Step::Confirm { timed_out: false });
     assert_eq!(ours.next_step(&SCHEDULE, Targets::Unknown, START), None);
     assert_eq!(step(&report(1, None)), None);
     assert_eq!(step(&report(2, Some(START))), None);
-    assert_eq!(step(&Publication { kinds: Vec::new(), ..report(2, None) }), None);
+    assert_eq!(step(&PublisherReport { kinds: Vec::new(), ..report(2, None) }), None);
     let (mut unlisted, mut forbidden) = (report(2, None), report(2, None));
     unlisted.kinds[0].listed = false;
     forbidden.kinds[0].problem = Some("forbidden".into());
@@ -94,10 +114,9 @@ fn an_unconfirmed_target_holds_a_rotation_until_the_timeout_and_then_the_delay()
 #[test]
 fn the_generation_rises_only_with_the_bundle() {
     let prepared = founded().prepare(root(START, 1000), false, START).unwrap();
-    let switched = prepared.confirm(START).unwrap().switch(START).unwrap();
+    let switched = switch(&prepared.confirm(START).unwrap(), START).unwrap();
     let retired = switched.retire(switched.list[0].id, START).unwrap();
     assert_eq!([prepared.generation, switched.generation, retired.generation], [2, 2, 3]);
-    assert!(retired.list[0].issuer.is_none(), "the key is destroyed");
 }
 
 #[test]
@@ -105,7 +124,7 @@ fn a_seventh_intermediate_takes_force_and_is_left_out() {
     let ours = (0..MAX_INTERMEDIATES).fold(founded(), |ours, _| rotated(&ours, START));
     let refusal = ours.prepare(root(START, 1000), false, START).unwrap_err();
     assert!(matches!(refusal, ChangeError::ChainTooLong), "{refusal}");
-    let forced = ours.prepare(root(START, 1000), true, START).unwrap().switch(START).unwrap();
+    let forced = switch(&ours.prepare(root(START, 1000), true, START).unwrap(), START).unwrap();
     assert_eq!(issue(&forced, START, 1).len(), 1 + MAX_INTERMEDIATES);
 }
 
@@ -138,7 +157,7 @@ fn a_leaf_that_ends_with_its_root_waits_for_the_successor() {
     let ours = founded();
     let (late, end) = (START + DAY * 950, ours.active().not_after());
     let at = renewal(&ours, &issue(&ours, late, 90), false, late).at;
-    assert!(ours.active().last_call() < at && at < end, "{at}");
+    assert!(ours.active().switch_deadline() < at && at < end, "{at}");
     let last_minute = end - BACKDATE;
     assert_eq!(renewal(&ours, &issue(&ours, last_minute, 90), false, last_minute).at, end);
 }
@@ -171,4 +190,42 @@ fn a_replaced_cluster_keeps_its_leaves_until_the_new_root_has_spread() {
     assert_eq!(ours.bundle().certificates()[1..], *lost.bundle().certificates());
     let due = renewal(&ours, &issue(&lost, START, 90), false, START);
     assert!(due.at >= START + SCHEDULE.propagation_delay && due.at < START + DAY, "{due:?}");
+}
+
+/// Applies each change that is possible, an hour apart.
+fn history(mut ours: Authorities, mut now: Timestamp, changes: &[(u8, Index)]) -> Authorities {
+    for (change, index) in changes {
+        now += SignedDuration::from_hours(1);
+        let some = index.get(&ours.list).id;
+        let next = match change {
+            0..3 => ours.prepare(root(now, 300), true, now),
+            3 => ours.confirm(now),
+            4..7 => switch(&ours, now),
+            7..9 => ours.retire(some, now),
+            _ => ours.compromise(&[some], root(now, 300), now),
+        };
+        ours = next.unwrap_or(ours);
+    }
+    ours
+}
+
+proptest! {
+    #[test]
+    fn two_histories_merge_into_one_that_undoes_neither(
+        [shared, left, right] in prop::array::uniform3(
+            prop::collection::vec((0..10u8, any::<Index>()), 0..10),
+        ),
+    ) {
+        let base = history(founded(), START, &shared);
+        let [left, right] = [left, right].map(|changes| history(base.clone(), START + DAY, &changes));
+        let now = START + DAY * 2;
+        let merged = left.merge(&right, root(now, 300), now).unwrap();
+        prop_assert!(merged.is_sound());
+        let bundle = merged.bundle();
+        prop_assert!(!merged.has_root_missing_from(bundle.certificates(), merged.generation));
+        for ours in [left, right] {
+            prop_assert!(merged.includes(&ours));
+            prop_assert!(ours.dropped_keys().into_iter().all(|key| !merged.trusts(key)));
+        }
+    }
 }

@@ -6,12 +6,11 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 
-use super::{
-    AuditEvent, Disk, Expiry, Record, Result, Revocation, StoreError, format, group::Group,
-};
+pub use super::entries::{Entries, Event, EventKey};
+use super::{Disk, Expiry, Record, Result, Revocation, StoreError, format, group::Group};
 use crate::{
-    pki::{AuthorityId, KeyId, Name, Serial},
-    rotation::Publication,
+    pki::{AuthorityId, Name, Serial},
+    rotation::PublisherReport,
 };
 
 /// A scan returns fewer items than its limit only when there are no more.
@@ -45,6 +44,9 @@ pub trait Backend: Send + Sync {
     /// The revoked leaves that expire at or after `from`, in the order of `expiring`.
     async fn revoked(&self, authority: AuthorityId, from: u64)
     -> Result<Vec<(Serial, Revocation)>>;
+
+    /// The serials revoked after that version of the control record, or `None` if that is too long ago.
+    async fn revoked_since(&self, version: u64) -> Result<Option<Vec<Serial>>>;
 
     /// By falling key.
     async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>>;
@@ -85,11 +87,11 @@ pub trait Backend: Send + Sync {
         std::future::pending().await
     }
 
-    async fn share(&self, _publication: &Publication) -> Result<()> {
+    async fn share(&self, _publication: &PublisherReport) -> Result<()> {
         Ok(())
     }
 
-    async fn shared(&self) -> Result<Option<Publication>> {
+    async fn shared(&self) -> Result<Option<PublisherReport>> {
         Ok(None)
     }
 }
@@ -122,36 +124,6 @@ pub struct Snapshot {
     /// About how many records and events there are.
     pub total: u64,
     pub entries: BoxStream<'static, Result<Entries>>,
-}
-
-/// A piece of what grows without bound: everything but the control record.
-#[derive(Default)]
-pub struct Entries {
-    pub records: Vec<Record>,
-    pub blocked_keys: Vec<KeyId>,
-    pub events: Vec<Event>,
-}
-
-impl Entries {
-    pub fn len(&self) -> usize {
-        self.records.len() + self.blocked_keys.len() + self.events.len()
-    }
-}
-
-pub type Event = (EventKey, AuditEvent);
-
-/// Microseconds of Unix time, then eight bytes that tell apart the events of one microsecond.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EventKey(pub [u8; 16]);
-
-impl EventKey {
-    pub const MIN: Self = Self([0; _]);
-    pub const MAX: Self = Self([0xff; _]);
-
-    pub fn new(time: Timestamp, distinction: u64) -> Self {
-        let microseconds = u128::try_from(time.as_microsecond()).unwrap_or(0);
-        Self((microseconds << 64 | u128::from(distinction)).to_be_bytes())
-    }
 }
 
 /// Unix time rounded up. Certificates expire on whole seconds, so comparisons stay exact.

@@ -8,6 +8,8 @@ use std::{
 
 use crate::pki::CryptoError;
 
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum StoreError {
     #[error("the authorities changed meanwhile")]
@@ -98,4 +100,11 @@ impl From<CryptoError> for StoreError {
     fn from(error: CryptoError) -> Self {
         Self::unavailable(error)
     }
+}
+
+/// Runs disk or CPU work off the async threads.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
 }

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    Action, Change, Control, MAX_TOKENS, Result, Revocation, StoreError,
-    backend::{Entries, EventKey},
+    Action, Change, Control, MAX_TOKENS, Result, Revocation, Roots, StoreError,
+    entries::{Entries, EventKey},
     format::{self, Head, Nested},
 };
 use crate::{
     pki::{self, KeyId, SealKey, Serial},
     policy::Token,
-    rotation::Authorities,
 };
 
 /// Changes that are committed together, and decided in order.
@@ -67,7 +66,7 @@ impl Group {
 
     pub fn serials(&self) -> impl Iterator<Item = Serial> {
         self.actions().filter_map(|action| match action {
-            Action::Issue { record, .. } => Some(record.serial),
+            Action::Issue { record, .. } | Action::Recover(record) => Some(record.serial),
             Action::Revoke { serial, .. } => Some(*serial),
             _ => None,
         })
@@ -127,8 +126,8 @@ impl Draft {
     fn apply(&mut self, action: Action) -> Result<()> {
         match action {
             Action::None => return Ok(()),
-            Action::Found { authorities, token } => {
-                self.set_authorities(&authorities, 0)?;
+            Action::Found { roots, token } => {
+                self.set_roots(&roots, 0)?;
                 self.put_token(&token);
             }
             Action::Repair { control, expected_version } => {
@@ -148,6 +147,14 @@ impl Draft {
                 self.writes.entries.records.push(record);
                 return Ok(());
             }
+            Action::Recover(record) => {
+                if !self.facts.recorded.contains(&record.serial)
+                    && self.issued.insert(record.serial)
+                {
+                    self.writes.entries.records.push(record);
+                }
+                return Ok(());
+            }
             Action::Revoke { serial, is_first, revocation, block_key } => {
                 if !self.facts.recorded.contains(&serial) {
                     return Err(StoreError::NoSuchCertificate);
@@ -160,8 +167,8 @@ impl Draft {
                 self.writes.revocations.insert(serial, revocation);
                 self.facts.head.revocations += 1;
             }
-            Action::SetAuthorities { authorities, expected_version } => {
-                self.set_authorities(&authorities, expected_version)?;
+            Action::SetRoots { roots, expected_version } => {
+                self.set_roots(&roots, expected_version)?;
             }
             Action::AddToken(token) if self.find_token(&token.name).is_ok() => {
                 return Err(StoreError::TokenExists);
@@ -190,9 +197,9 @@ impl Draft {
         (self.facts.head.authorities_version == version).then_some(()).ok_or(StoreError::Stale)
     }
 
-    fn set_authorities(&mut self, authorities: &Authorities, expected_version: u64) -> Result<()> {
+    fn set_roots(&mut self, roots: &Roots, expected_version: u64) -> Result<()> {
         self.expect_authorities(expected_version)?;
-        self.writes.authorities = Some(format::Authorities::from(authorities).seal(&self.seal)?);
+        self.writes.authorities = Some(format::Authorities::from(roots).seal(&self.seal)?);
         self.facts.head.authorities_version += 1;
         Ok(())
     }
@@ -202,18 +209,18 @@ impl Draft {
         if head.version != expected_version {
             return Err(StoreError::Stale);
         }
-        self.set_authorities(&control.authorities, head.authorities_version)?;
+        self.set_roots(&control.roots, head.authorities_version)?;
         self.facts.head = Head {
-            version: head.version.max(control.version),
-            authorities_version: head.authorities_version.max(control.authorities_version) + 1,
-            revocations: head.revocations.max(control.revocations) + 1,
-            frozen: control.frozen,
-            restored: control.restored,
-            gap: control.gap.map(Into::into),
+            version: head.version.max(control.head.version),
+            authorities_version: head.authorities_version.max(control.head.authorities_version) + 1,
+            revocations: head.revocations.max(control.head.revocations) + 1,
+            frozen: control.head.frozen,
+            restored: control.head.restored,
+            gap: control.head.gap.map(Into::into),
         };
-        let deleted = control.deleted_tokens.into_iter().map(Into::into).collect();
+        let deleted = control.tokens.deleted.into_iter().map(Into::into).collect();
         self.writes.tokens = Some(format::Tokens { live: Vec::new(), deleted });
-        control.tokens.iter().for_each(|token| self.put_token(token));
+        control.tokens.live.iter().for_each(|token| self.put_token(token));
         Ok(())
     }
 

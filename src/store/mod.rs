@@ -5,6 +5,7 @@
 
 mod backend;
 mod backup;
+mod entries;
 mod error;
 mod file;
 mod format;
@@ -25,7 +26,13 @@ use futures::stream::BoxStream;
 use jiff::Timestamp;
 use zeroize::Zeroizing;
 
-use self::{backend::Backend, postgres::Postgres, queue::Queue, sled::Sled};
+use self::{
+    backend::Backend,
+    error::{Result, blocking},
+    postgres::Postgres,
+    queue::Queue,
+    sled::Sled,
+};
 pub use self::{
     backup::{Backup, BackupChunk},
     error::StoreError,
@@ -35,16 +42,14 @@ pub use self::{
     recovery::RecoveryCopy,
     sled::{compact, recover_authorities},
     types::{
-        Action, AuditEvent, Change, Control, Disk, Expiry, Gap, GapCause, MAX_TOKENS, Record,
-        Revocation,
+        Action, AuditEvent, Change, Control, Disk, Expiry, Gap, GapCause, Head, MAX_TOKENS, Record,
+        Revocation, Roots, Tokens, Update,
     },
 };
 use crate::{
     pki::{AuthorityId, Revoked, SealKey, Serial},
-    rotation::Publication,
+    rotation::PublisherReport,
 };
-
-type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 /// An open store. Clones share it.
 #[derive(Clone)]
@@ -106,9 +111,38 @@ impl Store {
         }
     }
 
-    /// [`Control::version`] alone, or 0. Fails for as long as the store cannot be written.
-    pub async fn control_version(&self) -> Result<u64> {
-        Ok(self.backend.head().await?.version)
+    /// Fails for as long as the store cannot be written.
+    pub async fn head(&self) -> Result<Head> {
+        Ok(self.backend.head().await?.into())
+    }
+
+    /// Reads no more than has changed since `known`, so a revocation costs no unsealing.
+    pub async fn update_since(&self, known: Head) -> Result<Option<Update>> {
+        let mut head = self.head().await?;
+        if head.version == known.version {
+            return Ok(None);
+        }
+        let (mut roots, mut tokens) = (None, None);
+        let revoked = head.revocations.saturating_sub(known.revocations);
+        let only_revocations =
+            Head { version: known.version + revoked, revocations: head.revocations, ..known };
+        if head != only_revocations {
+            let stored = self.backend.control().await?;
+            head = stored.head.into();
+            if head.version < known.version {
+                return Err(StoreError::WentBack);
+            }
+            if head.authorities_version != known.authorities_version {
+                roots =
+                    Some(format::Authorities::open(&stored.authorities, &self.seal)?.try_into()?);
+            }
+            tokens = Some(stored.tokens.try_into()?);
+        }
+        let revoked = match head.revocations == known.revocations {
+            true => Some(Vec::new()),
+            false => self.backend.revoked_since(known.version).await?,
+        };
+        Ok(Some(Update { head, roots, tokens, revoked }))
     }
 
     /// Returns when another replica may have changed [`Control`]. Notices can be lost: poll too.
@@ -171,11 +205,11 @@ impl Store {
     }
 
     /// Leaves the publisher's report where the other replicas find it.
-    pub async fn share(&self, publication: &Publication) -> Result<()> {
+    pub async fn share(&self, publication: &PublisherReport) -> Result<()> {
         self.backend.share(publication).await
     }
 
-    pub async fn shared(&self) -> Result<Option<Publication>> {
+    pub async fn shared(&self) -> Result<Option<PublisherReport>> {
         self.backend.shared().await
     }
 
@@ -208,11 +242,4 @@ impl Store {
     pub async fn close(&self) {
         self.backend.close().await;
     }
-}
-
-/// Runs disk or CPU work off the async threads.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
 }

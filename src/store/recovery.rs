@@ -3,15 +3,15 @@
 use zeroize::Zeroizing;
 
 use super::{
-    Control, Result, StoreError,
+    Result, Roots, StoreError,
     format::{self, Nested},
 };
-use crate::{pki::SealKey, policy::TokenId, rotation::Authorities};
+use crate::{pki::SealKey, policy::TokenId};
 
 const SEAL_CONTEXT: &[u8] = b"recovery";
 
 pub struct RecoveryCopy {
-    pub authorities: Authorities,
+    pub roots: Roots,
     pub deleted_tokens: Vec<TokenId>,
 }
 
@@ -20,14 +20,14 @@ impl RecoveryCopy {
         let plain = seal.open(SEAL_CONTEXT, sealed).map_err(|_| StoreError::WrongSealKey)?;
         let format::RecoveryCopy { authorities, deleted_tokens } = format::decode(&plain)?;
         let deleted_tokens = deleted_tokens.into_iter().map(Into::into).collect();
-        Ok(Self { authorities: authorities.0.try_into()?, deleted_tokens })
+        Ok(Self { roots: authorities.0.try_into()?, deleted_tokens })
     }
 
-    /// A sealed copy of `control`. Each sealing differs, so `earlier` is returned if it will do.
-    pub fn seal(control: &Control, earlier: Option<&[u8]>, seal: &SealKey) -> Result<Vec<u8>> {
+    /// Each sealing differs, so `earlier` is returned if it will do.
+    pub fn seal(&self, earlier: Option<&[u8]>, seal: &SealKey) -> Result<Vec<u8>> {
         let plain = Zeroizing::new(format::encode(&format::RecoveryCopy {
-            authorities: Nested((&control.authorities).into()),
-            deleted_tokens: control.deleted_tokens.iter().map(|id| (*id).into()).collect(),
+            authorities: Nested((&self.roots).into()),
+            deleted_tokens: self.deleted_tokens.iter().map(|id| (*id).into()).collect(),
         })?);
         match earlier {
             Some(earlier) if seal.open(SEAL_CONTEXT, earlier).is_ok_and(|it| it == plain) => {

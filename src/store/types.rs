@@ -3,23 +3,27 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
+    keys::{KeyHandle, KeyRing},
     pki::{AuthorityId, Certificate, KeyId, Name, RevocationReason, Serial},
-    policy::{Token, TokenId},
-    rotation::Authorities,
+    policy::{Principal, Token, TokenId},
+    rotation::{Authorities, Authority},
 };
 
 /// The small part of the store that every replica keeps in memory.
 #[derive(Clone)]
 pub struct Control {
-    /// Rises with any change to the fields below.
+    pub head: Head,
+    pub roots: Roots,
+    pub tokens: Tokens,
+}
+
+/// What can be read of the control record without unsealing anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Head {
+    /// Rises with any change of the control record. Zero until a CA is founded.
     pub version: u64,
-    pub authorities: Authorities,
-    /// Starts at 1 and rises by one with each [`Action::SetAuthorities`].
+    /// Starts at 1 and rises by one with each [`Action::SetRoots`].
     pub authorities_version: u64,
-    /// By name.
-    pub tokens: Vec<Token>,
-    /// The latest [`MAX_TOKENS`] that were deleted or replaced, oldest first.
-    pub deleted_tokens: Vec<TokenId>,
     /// Rises with each revocation.
     pub revocations: u64,
     /// Set by a final backup: the CA has moved, and this store takes no more changes.
@@ -27,6 +31,43 @@ pub struct Control {
     /// Set by a restore, until the store has been compared with a cluster.
     pub restored: bool,
     pub gap: Option<Gap>,
+}
+
+/// The authorities with their keys. The two are only ever stored together.
+#[derive(Clone)]
+pub struct Roots {
+    pub authorities: Authorities,
+    pub keys: KeyRing,
+}
+
+impl Roots {
+    /// Keeps those of `keys` whose authority is ours. Leaving one out is what destroys it.
+    pub fn new<'a>(
+        authorities: Authorities,
+        keys: impl IntoIterator<Item = &'a KeyHandle>,
+    ) -> Self {
+        let mut keys: KeyRing = keys.into_iter().cloned().collect();
+        keys.retain(|id| authorities.find(id).is_some_and(Authority::is_ours));
+        Self { authorities, keys }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tokens {
+    /// By name.
+    pub live: Vec<Token>,
+    /// The latest [`MAX_TOKENS`] that were deleted or replaced, oldest first.
+    pub deleted: Vec<TokenId>,
+}
+
+/// What has changed in the control record since an earlier [`Head`].
+pub struct Update {
+    pub head: Head,
+    pub roots: Option<Roots>,
+    /// Absent if they cannot have changed.
+    pub tokens: Option<Tokens>,
+    /// The certificates that were revoked, or `None` if the store no longer knows which.
+    pub revoked: Option<Vec<Serial>>,
 }
 
 /// Every replica holds all tokens in memory, and rereads them when one changes.
@@ -58,11 +99,37 @@ pub struct Disk {
     pub used: u64,
 }
 
+impl Disk {
+    /// The free space that is kept for Secrets, revocations, rotations and admin calls.
+    pub fn reserve(self) -> u64 {
+        (self.total / 10).clamp(8 << 20, 256 << 20).min(self.total / 4)
+    }
+
+    /// Whether callers get no more than their share of what is left.
+    pub fn is_near_reserve(self) -> bool {
+        self.free < 2 * self.reserve()
+    }
+
+    pub fn is_in_reserve(self) -> bool {
+        self.free <= self.reserve()
+    }
+}
+
 /// An action with its audit events. If the action is refused, the events are dropped with it.
 pub struct Change {
     pub action: Action,
     pub events: Vec<AuditEvent>,
     pub despite_freeze: bool,
+}
+
+impl Change {
+    pub fn new(action: Action, events: Vec<AuditEvent>) -> Self {
+        Self { action, events, despite_freeze: false }
+    }
+
+    pub fn despite_freeze(self) -> Self {
+        Self { despite_freeze: true, ..self }
+    }
 }
 
 pub enum Action {
@@ -73,6 +140,8 @@ pub enum Action {
         record: Record,
         authorities_version: u64,
     },
+    /// Puts a certificate back whose record was lost, unless it is there by now.
+    Recover(Record),
     /// Replaces an earlier revocation. A blocked key stays blocked for ever.
     Revoke {
         serial: Serial,
@@ -83,12 +152,12 @@ pub enum Action {
     },
     /// `Stale` unless the store is empty.
     Found {
-        authorities: Authorities,
+        roots: Roots,
         token: Token,
     },
     /// `Stale` if the authorities changed.
-    SetAuthorities {
-        authorities: Authorities,
+    SetRoots {
+        roots: Roots,
         expected_version: u64,
     },
     /// Sets the whole control record, with versions above both its own and the store's. `Stale` if
@@ -97,7 +166,7 @@ pub enum Action {
         control: Control,
         expected_version: u64,
     },
-    /// Clears [`Control::restored`].
+    /// Clears [`Head::restored`].
     Compared,
     /// `TokenExists` if the name is taken, or `TooManyTokens`.
     AddToken(Token),
@@ -124,6 +193,18 @@ pub struct Record {
     /// What was granted, which its issuer's end may have cut short. Format 1 did not keep it.
     pub lifetime: Option<SignedDuration>,
     pub revocation: Option<Revocation>,
+}
+
+impl Record {
+    pub fn holder(&self) -> Principal {
+        Principal::of_requester(&self.requester)
+    }
+
+    /// Whether someone may still be serving it. The endpoint's do not count: it takes a new
+    /// certificate at every start, and whenever its root goes.
+    pub fn is_in_use(&self) -> bool {
+        self.revocation.is_none() && self.holder() != Principal::Endpoint
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

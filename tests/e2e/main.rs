@@ -10,6 +10,7 @@ mod extras;
 mod harness;
 mod install;
 mod keeping;
+mod layers;
 mod publishing;
 mod rotation;
 mod safety;

@@ -3,5 +3,6 @@
 pub mod issue;
 pub mod postgres;
 pub mod publish;
+pub mod revoke;
 pub mod scale;
 pub mod streams;

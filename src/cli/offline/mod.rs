@@ -2,6 +2,7 @@
 
 mod compact;
 mod passphrase;
+mod pod;
 mod reset_admin;
 mod restore;
 
@@ -9,14 +10,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use self::pod::PodArgs;
 pub use self::{
     passphrase::{BACKUP_START, PassphraseArgs},
     reset_admin::{ResetAdminArgs, reset_admin},
-};
-use super::storage::StorageArgs;
-use crate::{
-    cluster::{self, Cluster},
-    pki::SealKey,
 };
 
 #[derive(clap::Subcommand)]
@@ -31,39 +28,4 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Compact(args) => compact::run(args).await?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Where the seal key is in a pod.
-#[derive(clap::Args)]
-struct PodArgs {
-    /// In a pod, the namespace of the Secret service-ca-seal [default: the pod's]
-    #[arg(long, env = "SERVICE_CA_NAMESPACE")]
-    namespace: Option<String>,
-
-    /// In a pod, do not create the Secret service-ca-seal if it is missing
-    #[arg(long, env = "SERVICE_CA_DISABLE_INSTALLER", value_parser = clap::builder::BoolishValueParser::new())]
-    disable_installer: bool,
-}
-
-impl PodArgs {
-    /// The key that `serve` would use here.
-    async fn seal_key(self, storage: &StorageArgs, create: bool) -> Result<SealKey> {
-        if storage.seal_key_file.is_some() {
-            return storage.seal_key(None, create).await;
-        }
-        let cluster = Cluster::connect(cluster::Settings {
-            kubeconfig: None,
-            namespace: self.namespace,
-            installer: !self.disable_installer,
-            // The rest concerns publishing.
-            watch_namespaces: Vec::new(),
-            cluster_domain: "cluster.local".into(),
-            secret_lifetime: jiff::SignedDuration::ZERO,
-            allowed_extra_names: Vec::new(),
-            manage_webhooks: None,
-            recovery_secret: false,
-            elect: false,
-        });
-        storage.seal_key(cluster.await?.as_ref(), create).await
-    }
 }

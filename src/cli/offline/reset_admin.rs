@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::PodArgs;
 use crate::{
-    authority,
+    ca::{AdminToken, Clock},
     cli::storage::StorageArgs,
     store::{Store, StoreError},
 };
@@ -34,7 +34,8 @@ pub async fn reset_admin(ResetAdminArgs { storage, pod }: ResetAdminArgs) -> Res
     // Before the old token stops working, make sure that the new one has somewhere to go.
     storage.create_data_dir()?;
     let store = Store::open(&location, &seal_key).await?;
-    let secret = authority::reset_admin(&store, &seal_key).await;
+    let admin = AdminToken { store: store.clone(), seal: seal_key, clock: Clock::system() };
+    let secret = admin.reset().await;
     store.close().await;
     let path = storage.write_admin_token(&secret?)?;
     eprintln!("The new admin token is in {}.", path.display());

@@ -5,7 +5,7 @@ use indicatif::ProgressBar;
 
 use super::{PassphraseArgs, PodArgs};
 use crate::{
-    authority,
+    ca::{AdminToken, Clock},
     cli::storage::StorageArgs,
     store::{Backup, StoreError},
 };
@@ -53,7 +53,9 @@ pub async fn run(Args { file, passphrase, storage, pod }: Args) -> Result<()> {
     let seal_key = pod.seal_key(&storage, true).await.context(UNCHANGED)?;
     storage.create_data_dir().context(UNCHANGED)?;
     let restored = staged.seal(&seal_key).await?;
-    let secret = authority::ensure_admin(&restored.store, &seal_key).await?;
+    let admin =
+        AdminToken { store: restored.store.clone(), seal: seal_key, clock: Clock::system() };
+    let secret = admin.ensure().await?;
     let token_file = storage.write_admin_token(&secret)?;
     restored.publish().await?;
     eprintln!(

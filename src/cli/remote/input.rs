@@ -89,20 +89,21 @@ impl From<When> for prost_types::Timestamp {
 }
 
 /// The serial that `argument` gives: as such, or as a certificate, pasted or in a file.
-pub async fn serial(argument: &str) -> Result<String> {
+/// The certificate comes too, if it was given.
+pub async fn serial(argument: &str) -> Result<(String, Option<Certificate>)> {
     let looks_like_file = argument == "-" || argument.contains(['/', '.']);
     let certificates = if argument.contains("-----BEGIN") {
         Certificate::parse_all(argument.as_bytes()).context("cannot read the pasted certificate")?
     } else if looks_like_file || Path::new(argument).is_file() {
         certificates("certificate file", Path::new(argument)).await?
     } else {
-        return Ok(argument.to_owned());
+        return Ok((argument.to_owned(), None));
     };
     let leaf = certificates.iter().find(|certificate| !certificate.is_ca()).context(
         "that is a CA's certificate: `service-ca status` shows those, and \
          `service-ca rotate --compromised ID` withdraws one",
     )?;
-    Ok(leaf.serial_hex())
+    Ok((leaf.serial_hex(), Some(leaf.clone())))
 }
 
 pub async fn certificates(role: &'static str, path: &Path) -> Result<Vec<Certificate>> {

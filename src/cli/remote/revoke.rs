@@ -48,8 +48,9 @@ pub async fn run(args: Args) -> Result<()> {
         Reason::CessationOfOperation => RevocationReason::CessationOfOperation,
         Reason::PrivilegeWithdrawn => RevocationReason::PrivilegeWithdrawn,
     };
-    let serial = input::serial(&args.certificate).await?;
-    let request = RevokeCertificateRequest { serial, reason: reason.into() };
+    let (serial, leaf) = input::serial(&args.certificate).await?;
+    let certificate_pem = leaf.map(|leaf| leaf.to_pem()).unwrap_or_default();
+    let request = RevokeCertificateRequest { serial, reason: reason.into(), certificate_pem };
     let revoked = call(&args.connection.client()?, request, |server, request| async move {
         server.certificates_api().revoke_certificate(request).await
     })
@@ -64,6 +65,9 @@ pub async fn run(args: Args) -> Result<()> {
     if revoked.others_revoked > 0 {
         let others = words::count(revoked.others_revoked, "other certificate");
         say(format_args!("Revoked {others} with the same key"))?;
+    }
+    if certificate.not_after.is_some_and(|end| end.seconds < jiff::Timestamp::now().as_second()) {
+        return Ok(());
     }
     let end = words::moment(certificate.not_after);
     Ok(say(format_args!("Clients that read no CRL accept it until {end}"))?)

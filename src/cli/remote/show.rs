@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let request = GetCertificateRequest { serial: input::serial(&args.certificate).await? };
+    let request = GetCertificateRequest { serial: input::serial(&args.certificate).await?.0 };
     let found = call(&args.connection.client()?, request, |server, request| async move {
         server.certificates_api().get_certificate(request).await
     })

@@ -11,11 +11,11 @@ use jiff::SignedDuration;
 
 use super::logging;
 use crate::{
-    authority::{self, MIN_LIFETIME},
+    ca,
     cli::{names::namespace, storage::StorageArgs},
     cluster,
     pki::{KeyAlgorithm, Name, Names, format_duration, parse_duration},
-    policy::{Pattern, Rate},
+    policy::{MIN_LIFETIME, Pattern, Rate},
 };
 
 const DEFAULT_NAMESPACE: &str = "service-ca";
@@ -200,8 +200,8 @@ impl Args {
     }
 
     /// `cluster` is absent when the service runs without one.
-    pub fn ca_settings(&self, cluster: Option<&cluster::Cluster>) -> Result<authority::Settings> {
-        Ok(authority::Settings {
+    pub fn ca_settings(&self, cluster: Option<&cluster::Cluster>) -> Result<ca::Settings> {
+        Ok(ca::Settings {
             ca_lifetime: self.ca_lifetime,
             ca_key_algorithm: self.ca_key_algorithm,
             default_lifetime: self
@@ -212,7 +212,7 @@ impl Args {
             publish_timeout: self.publish_timeout,
             ca_overlap: self.ca_overlap,
             retention: self.retention,
-            endpoint_names: self.endpoint_names(cluster.map(|cluster| cluster.namespace()))?,
+            endpoint_names: self.endpoint_names(cluster.map(|cluster| cluster.own().name()))?,
             account_rate: self.account_rate,
             clustered: cluster.is_some(),
             replace_cluster_ca: self.replace_cluster_ca.clone(),

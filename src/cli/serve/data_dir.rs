@@ -4,13 +4,14 @@ use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
     path::{self, Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use tracing::warn;
 
-use crate::{authority::Ca, cli::storage::write_atomically};
+use crate::{ca::Ca, cli::storage::write_atomically};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -33,25 +34,30 @@ impl DataDir {
     }
 
     /// Brings the files up to date, and says whether it could. A full disk must not stop the service.
-    pub async fn refresh(&self, ca: &Ca) -> bool {
+    pub async fn refresh(&self, ca: &Arc<Ca>) -> bool {
         let (this, ca) = (self.clone(), ca.clone());
         let written = tokio::task::spawn_blocking(move || {
-            this.write("ca.crt", ca.state().bundle.pem(), 0o644)?;
+            this.write("ca.crt", ca.mirror.state().bundle.pem(), 0o644)?;
             this.write("address", &this.address, 0o644)?;
-            ca.admin_secret().map_or(Ok(()), |secret| this.write("admin.token", &secret, 0o600))
+            ca.tokens
+                .admin_secret()
+                .map_or(Ok(()), |secret| this.write("admin.token", &secret, 0o600))
         });
         let written = written.await.unwrap_or_else(|error| Err(error.into()));
         written.inspect_err(|error| warn!("{error:#}")).is_ok()
     }
 
     /// Keeps the files up to date, for ever.
-    pub async fn follow(&self, ca: &Ca) {
-        let mut changes = ca.watch();
+    pub async fn follow(&self, ca: &Arc<Ca>) {
+        let (mut state, mut tokens) = (ca.mirror.watch(), ca.mirror.watch_tokens());
         loop {
             if !self.refresh(ca).await {
                 tokio::time::sleep(RETRY).await;
-            } else if changes.changed().await.is_err() {
-                return;
+                continue;
+            }
+            tokio::select! {
+                _ = state.changed() => {}
+                _ = tokens.changed() => {}
             }
         }
     }

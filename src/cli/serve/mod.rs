@@ -5,11 +5,13 @@ mod data_dir;
 mod initial;
 pub mod logging;
 mod opening;
+mod progress;
 
 use std::{
     io::{self, Write},
     net::SocketAddr,
     process::ExitCode,
+    sync::Arc,
     time::Duration,
 };
 
@@ -19,7 +21,6 @@ use tokio::{
     net::TcpSocket,
     select,
     signal::unix::{SignalKind, signal},
-    sync::watch,
     task::JoinSet,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -29,8 +30,9 @@ pub use self::args::Args;
 use self::{
     data_dir::DataDir,
     logging::{Format, Log},
+    progress::Progress,
 };
-use crate::{authority::Ca, cluster::Cluster, grpc, http, store::Location};
+use crate::{ca::Ca, cluster::Cluster, grpc, http, store::Location};
 
 /// Connections that the kernel holds for us. It lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 4096;
@@ -86,11 +88,11 @@ async fn open_and_operate(
     let Some((store, ca)) = stop.run_until_cancelled(opening).await.transpose()? else {
         return Ok(());
     };
-    progress.0.send_modify(|progress| progress.ca = Some(ca.clone()));
+    progress.opened(ca.clone());
 
     let outcome = operate(args, ca.clone(), cluster, grpc_socket, progress, stop).await;
     let closing = async {
-        ca.flush_audit().await;
+        ca.admission.flush().await;
         store.close().await;
     };
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
@@ -101,7 +103,7 @@ async fn open_and_operate(
 /// that serves but no longer rotates would look healthy for years.
 async fn operate(
     args: &Args,
-    ca: Ca,
+    ca: Arc<Ca>,
     cluster: Option<Cluster>,
     socket: TcpSocket,
     progress: &Progress,
@@ -109,17 +111,17 @@ async fn operate(
 ) -> Result<()> {
     let data_dir = DataDir::new(&args.storage.data_dir, socket.local_addr()?)?;
     data_dir.refresh(&ca).await;
-    let identity = grpc::Identity::default();
-    let server = grpc::Server::new(ca.clone(), identity.clone(), stop.clone())?;
+    let certificate = grpc::ServingCertificate::default();
+    let server = grpc::Server::new(ca.clone(), certificate.clone(), stop.clone())?;
 
     // These go on until the calls have drained.
     let mut upkeep = JoinSet::new();
     upkeep.spawn({
-        let (ca, identity, data_dir) = (ca.clone(), identity.clone(), data_dir.clone());
+        let (ca, certificate, data_dir) = (ca.clone(), certificate.clone(), data_dir.clone());
         async move {
             select! {
                 () = ca.run() => {}
-                () = identity.keep_renewed(&ca) => {}
+                () = certificate.keep_renewed(&ca.endpoint) => {}
                 () = data_dir.follow(&ca) => {}
             }
         }
@@ -133,13 +135,13 @@ async fn operate(
     let starting = async {
         let failed = |error: &_| progress.wait(format!("the endpoint has no certificate: {error}"));
         select! {
-            () = identity.issued(failed) => {}
+            () = certificate.issued(failed) => {}
             Some(ended) = parts.join_next() => return Ok(Some(ended)),
         }
         let listener = socket.listen(BACKLOG).context("--listen")?;
-        let (address, state) = (listener.local_addr()?, ca.state());
+        let (address, state) = (listener.local_addr()?, ca.mirror.state());
         parts.spawn(server.run(listener));
-        progress.0.send_modify(|progress| progress.waiting = None);
+        progress.ready();
         let (ca_id, authority) = (&state.authorities.ca_id, state.authorities.active().id);
         info!(%address, %ca_id, %authority, version = env!("CARGO_PKG_VERSION"), "grpc listening");
         greet(args.log_format, &data_dir.grpcurl_command());
@@ -153,7 +155,7 @@ async fn operate(
     };
     let unasked = !stop.is_cancelled();
 
-    progress.0.send_modify(|progress| progress.waiting = Some("shutting down".into()));
+    progress.stopping();
     stop.cancel();
     let stopped = async { while parts.join_next().await.is_some() {} };
     if tokio::time::timeout(STOP_TIMEOUT, stopped).await.is_err() {
@@ -165,27 +167,6 @@ async fn operate(
         bail!("a part of the service has stopped unasked");
     }
     Ok(())
-}
-
-/// What the HTTP port tells of the start.
-struct Progress(watch::Sender<http::Progress>);
-
-impl Progress {
-    fn new() -> Self {
-        Self(watch::Sender::new(http::Progress { ca: None, waiting: Some("starting".into()) }))
-    }
-
-    fn watch(&self) -> watch::Receiver<http::Progress> {
-        self.0.subscribe()
-    }
-
-    /// Says why the service is not ready. A reason is logged once.
-    fn wait(&self, reason: String) {
-        if self.0.borrow().waiting.as_ref() != Some(&reason) {
-            warn!("not ready: {reason}");
-            self.0.send_modify(|progress| progress.waiting = Some(reason));
-        }
-    }
 }
 
 fn greet(format: Format, command: &str) {

@@ -1,14 +1,15 @@
 //! Opens the store and the CA in it, without ever replacing a cluster's CA by accident.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tracing::{info, warn};
 
 use super::{Args, Progress, initial};
 use crate::{
-    authority::{Ca, Founding},
+    ca::{self, Ca, Clock, Environment, Founding},
     cluster::{self, Cluster},
+    keys::SoftwareSigner,
     store::{self, Location, RecoveryCopy, Store, StoreError},
 };
 
@@ -23,13 +24,13 @@ pub async fn open(
     location: &Location,
     cluster: Option<&Cluster>,
     progress: &Progress,
-) -> Result<(Store, Ca)> {
+) -> Result<(Store, Arc<Ca>)> {
     if cluster.is_none() {
         warn_of_idle_flags(args);
     }
     if args.recovery_secret
         && args.storage.seal_key_file.is_none()
-        && cluster.is_some_and(|it| !it.in_pod())
+        && cluster.is_some_and(|it| !it.own().in_pod())
     {
         warn!(
             "the recovery Secret is useless without seal.key: keep that apart, with --seal-key-file"
@@ -62,7 +63,7 @@ pub async fn open(
 }
 
 enum Attempt {
-    Opened(Store, Ca),
+    Opened(Store, Arc<Ca>),
     Wait(String),
 }
 
@@ -71,14 +72,15 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
     let mut founding = Founding::default();
     let mut recovery_copy = None;
     if empty && let Some(cluster) = cluster {
-        let (published, copy) = match tokio::try_join!(cluster.published(), cluster.recovery_copy())
-        {
-            Ok(found) => found,
-            Err(error) => {
-                let reason = "the store is empty, and the cluster cannot say whether it has a CA";
-                return Ok(Attempt::Wait(format!("{reason}: {error}")));
-            }
-        };
+        let (published, copy) =
+            match tokio::try_join!(cluster.current_ca(), cluster.recovery_copy()) {
+                Ok(found) => found,
+                Err(error) => {
+                    let reason =
+                        "the store is empty, and the cluster cannot say whether it has a CA";
+                    return Ok(Attempt::Wait(format!("{reason}: {error}")));
+                }
+            };
         match (published, copy) {
             (_, Some(copy)) if args.recover_authorities => recovery_copy = Some(copy),
             (Some(published), _) if published.is_named_by(args.replace_cluster_ca.as_deref()) => {
@@ -100,7 +102,7 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
         None => {}
     }
 
-    let seal_key = args.storage.seal_key(cluster, is_new).await?;
+    let seal_key = args.storage.seal_key(cluster.map(Cluster::own), is_new).await?;
     if let Some(sealed) = recovery_copy {
         let copy = RecoveryCopy::open(&sealed, &seal_key);
         founding.recovered = Some(copy.context("cannot use the Secret service-ca-recovery")?);
@@ -113,9 +115,28 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
         store::recover_authorities(location, &seal_key).await?;
     }
     let store = Store::open(location, &seal_key).await?;
-    let (settings, reviewer) = (args.ca_settings(cluster)?, cluster.map(Cluster::reviewer));
-    let ca = Ca::open(store.clone(), seal_key, settings, reviewer, founding).await?;
+    let environment = Environment {
+        store: store.clone(),
+        seal: seal_key,
+        signer: Arc::new(SoftwareSigner),
+        reviewer: cluster.map(Cluster::reviewer),
+        clock: Clock::system(),
+    };
+    let ca =
+        Ca::open(environment, args.ca_settings(cluster)?, founding).await.map_err(with_flag)?;
     Ok(Attempt::Opened(store, ca))
+}
+
+/// Names the flag that a refused founding goes back to.
+fn with_flag(error: ca::Error) -> anyhow::Error {
+    match error {
+        ca::Error::Crl(_) => anyhow!("--initial-crl: {error}"),
+        ca::Error::DroppedByCluster => anyhow!("--initial-cert: {error}"),
+        ca::Error::EndpointNotPermitted(_) => {
+            anyhow!("--initial-cert: {error}: add one that they permit with --server-name")
+        }
+        other => other.into(),
+    }
 }
 
 fn warn_of_idle_flags(args: &Args) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use crate::cluster::object::Key;
+use crate::cluster::api::Key;
 
 /// Holds each key once. Urgent keys go first, so that a new object never waits behind a fan-out.
 #[derive(Default)]

@@ -1,7 +1,6 @@
 //! One reconcile's view of the cluster.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,18 +8,17 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Controller, Failure};
-use crate::authority::State;
-
-use crate::cluster::bundles::Named;
-use crate::cluster::context::Context;
-use crate::cluster::events::Severity;
-use crate::cluster::object::{Key, Meta, Resource, text};
-use crate::cluster::stamp::{self, Stamp};
-use crate::pki::Bundle;
+use super::history::History;
+use super::queue::Priority;
+use super::stamp::{self, Stamp};
+use super::worklist::Worklist;
+use super::{Context, Failure, Named};
+use crate::ca::{State, Subscription};
+use crate::cluster::api::{Key, Meta, Resource, Severity, text};
+use crate::pki::{Bundle, Serial};
 
 /// Whatever is read or written through this wakes the target when someone else changes, creates or deletes it.
-/// Writes are guarded by the version that was read, by the gate, and against fights with another writer.
+/// Writes are guarded by the version that was read, by the write guard, and against fights with another writer.
 pub struct Target {
     pub context: Context,
     pub key: Key,
@@ -32,23 +30,14 @@ pub struct Target {
     pub unchanged: bool,
     /// Clear this if the target holds none of our roots, so that no rotation waits for it. Kept between reconciles.
     pub carries_bundle: bool,
-    pub(super) controller: Controller,
+    pub(super) worklist: Arc<Worklist>,
     pub(super) history: History,
-}
-
-/// What one reconcile of a target leaves for the next.
-#[derive(Default)]
-pub(super) struct History {
-    memo: Option<Box<dyn Any + Send + Sync>>,
-    last_writes: HashMap<(Resource, Key), u64>,
-    pub repairs: Repairs,
-    warned: Option<(u64, Instant)>,
 }
 
 impl Target {
     /// Reads the target's own object, and brings `meta` up to date with it.
     pub async fn object(&mut self) -> Result<Option<Value>, Failure> {
-        let object = self.get(self.controller.resource(), &self.key.clone()).await?;
+        let object = self.get(self.worklist.resource, &self.key.clone()).await?;
         self.meta = Arc::new(object.as_ref().map(Meta::of).unwrap_or_default());
         Ok(object)
     }
@@ -56,7 +45,7 @@ impl Target {
     /// Reads an object of the kind's resource, or of one in its `reads`.
     pub async fn get(&mut self, resource: Resource, key: &Key) -> Result<Option<Value>, Failure> {
         // Registered first, so that no change can slip in between the read and the watch.
-        self.controller.depend(&self.key, resource, key, None);
+        self.worklist.tracker.lock().depend(&self.key, resource, key, None);
         let object =
             self.context.api.get(resource, key).await.map_err(|error| match error.into() {
                 Failure::Retry { message, .. } => Failure::retry("ReadFailed", message),
@@ -64,14 +53,25 @@ impl Target {
             })?;
         let version =
             object.as_ref().map_or("", |object| text(object, "/metadata/resourceVersion"));
-        self.controller.depend(&self.key, resource, key, Some(version));
+        self.worklist.tracker.lock().depend(&self.key, resource, key, Some(version));
         Ok(object)
     }
 
     /// Looks up a named bundle, and has its changes wake the target.
     pub fn bundle(&mut self, name: &str) -> Named {
-        self.controller.follow_bundle(&self.key, name);
+        self.worklist.tracker.lock().follow_bundle(&self.key, name);
         self.context.bundles.get(name)
+    }
+
+    /// Has the revocation of a certificate wake the target, until the result is dropped.
+    pub fn follow_revocation(&self, serial: Serial) -> Subscription<Serial> {
+        // The worklist keeps what the target remembers, this result included.
+        let (worklist, key) = (Arc::downgrade(&self.worklist), self.key.clone());
+        self.context.ca.mirror.revoked.subscribe(serial, move || {
+            if let Some(worklist) = worklist.upgrade() {
+                worklist.edit(|tracker| tracker.wake(&key, Priority::Urgent));
+            }
+        })
     }
 
     pub async fn create(&mut self, resource: Resource, object: &Value) -> Result<(), Failure> {
@@ -92,7 +92,23 @@ impl Target {
         self.write_difference(resource, "", read, wanted).await
     }
 
-    /// The same for the status subresource.
+    /// Updates an object of our own namespace, or creates it and if need be the namespace.
+    pub async fn put_own(
+        &mut self,
+        resource: Resource,
+        read: Option<&Value>,
+        wanted: &Value,
+    ) -> Result<(), Failure> {
+        match read {
+            Some(read) => self.update(resource, read, wanted).await.map(drop),
+            None if self.context.guard.is_leader() => {
+                Ok(self.context.own.create(resource, wanted).await?)
+            }
+            None => Err(Failure::Stale),
+        }
+    }
+
+    /// As [`Self::update`], for the status subresource.
     pub async fn update_status(
         &mut self,
         resource: Resource,
@@ -109,8 +125,8 @@ impl Target {
         key: &Key,
         operations: Vec<Value>,
     ) -> Result<(), Failure> {
-        let version = self.controller.version(&self.key, resource, key).ok_or(Failure::Stale)?;
-        self.send_patch(resource, key, "", &version, operations).await
+        let version = self.worklist.tracker.lock().version(&self.key, resource, key);
+        self.send_patch(resource, key, "", &version.ok_or(Failure::Stale)?, operations).await
     }
 
     /// Deletes an object, unless it has changed since it was read.
@@ -142,10 +158,11 @@ impl Target {
         };
         self.context
             .ca
+            .mirror
             .refresh()
             .await
             .map_err(|error| Failure::retry("StoreUnavailable", error))?;
-        if self.context.ca.state().authorities.generation >= stamp.generation {
+        if self.context.ca.mirror.state().authorities.generation >= stamp.generation {
             return Err(Failure::Stale);
         }
         let (found, known) = (stamp.generation, ours.generation);
@@ -194,7 +211,7 @@ impl Target {
 
     fn event(&self, severity: Severity, reason: &'static str, message: &str) {
         self.context.events.record(
-            self.controller.resource(),
+            self.worklist.resource,
             &self.key,
             &self.meta.uid,
             severity,
@@ -251,8 +268,8 @@ impl Target {
         key: &Key,
         content: &impl Hash,
     ) -> Result<u64, Failure> {
-        let gate = &self.context.gate;
-        if !gate.is_leader() || (gate.state().is_none() && !self.controller.opens_gate()) {
+        let guard = &self.context.guard;
+        if !guard.is_leader() || (guard.state().is_none() && !self.worklist.opens_guard) {
             return Err(Failure::Stale);
         }
         let content = fingerprint(content);
@@ -267,7 +284,7 @@ impl Target {
 
     fn end_write(&mut self, resource: Resource, key: Key, content: u64, version: &str) {
         tracing::debug!(kind = resource.kind, object = %key, "wrote");
-        self.controller.depend(&self.key, resource, &key, Some(version));
+        self.worklist.tracker.lock().depend(&self.key, resource, &key, Some(version));
         self.history.last_writes.insert((resource, key), content);
     }
 }
@@ -276,52 +293,4 @@ fn fingerprint(content: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     content.hash(&mut hasher);
     hasher.finish()
-}
-
-/// Lets a few repairs through at once, and then ever fewer.
-#[derive(Default)]
-pub(super) struct Repairs {
-    recent: u32,
-    last: Option<Instant>,
-}
-
-impl Repairs {
-    /// More than a person or a deployment tool causes in a row.
-    const FREE: u32 = 12;
-    /// A lasting fight settles at about one write in this time.
-    const FORGET_ONE_AFTER: Duration = Duration::from_secs(30);
-
-    pub fn next_at(&self) -> Option<Instant> {
-        let excess = self.recent.checked_sub(Self::FREE)?;
-        Some(self.last? + Duration::from_secs(1 << excess.min(5)))
-    }
-
-    fn admit(&mut self, now: Instant) -> bool {
-        if self.next_at().is_some_and(|at| now < at) {
-            return false;
-        }
-        let quiet = self
-            .last
-            .replace(now)
-            .map_or(0, |last| (now - last).as_secs() / Self::FORGET_ONE_AFTER.as_secs());
-        self.recent = self.recent.saturating_sub(u32::try_from(quiet).unwrap_or(u32::MAX)) + 1;
-        true
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_fight_slows_to_two_writes_a_minute_and_is_forgotten() {
-        let (mut repairs, start) = (Repairs::default(), Instant::now());
-        assert_eq!((0..100).filter(|_| repairs.admit(start)).count(), 12);
-        let mut admitted = |seconds: std::ops::Range<u64>| {
-            seconds.filter(|s| repairs.admit(start + Duration::from_secs(*s))).count()
-        };
-        admitted(0..60);
-        assert!((18..=20).contains(&admitted(60..660)));
-        assert_eq!((0..100).filter(|_| repairs.admit(start + Duration::from_hours(1))).count(), 12);
-    }
 }

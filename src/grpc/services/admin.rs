@@ -6,6 +6,7 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Api, open};
 use crate::{
     api::{servers::admin_service_server::AdminService, *},
+    ca::Operation,
     grpc::{parse, render},
 };
 
@@ -16,15 +17,15 @@ impl AdminService for Api {
         request: Request<CreateTokenRequest>,
     ) -> Answer<CreateTokenResponse> {
         let (session, request) = open(request)?;
-        let new = self.audited(&session, "create-token", parse::new_token(request)).await?;
-        let (secret, token) = self.ca.create_token(&session, new).await?;
+        let new = self.audited(&session, Operation::CreateToken, parse::new_token(request)).await?;
+        let (secret, token) = self.ca.tokens.create(&session, new).await?;
         let token = Some(render::token(token));
         Ok(Response::new(CreateTokenResponse { secret: secret.as_str().into(), token }))
     }
 
     async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {
         let (session, _) = open(request)?;
-        let tokens = self.ca.tokens(&session).await?.into_iter().map(render::token).collect();
+        let tokens = self.ca.tokens.list(&session).await?.into_iter().map(render::token).collect();
         Ok(Response::new(ListTokensResponse { tokens }))
     }
 
@@ -33,7 +34,7 @@ impl AdminService for Api {
         request: Request<DeleteTokenRequest>,
     ) -> Answer<DeleteTokenResponse> {
         let (session, request) = open(request)?;
-        self.ca.delete_token(&session, &request.name).await?;
+        self.ca.tokens.delete(&session, &request.name).await?;
         Ok(Response::new(DeleteTokenResponse {}))
     }
 
@@ -42,7 +43,7 @@ impl AdminService for Api {
         request: Request<ResumeWritesRequest>,
     ) -> Answer<ResumeWritesResponse> {
         let (session, _) = open(request)?;
-        self.ca.resume_writes(&session).await?;
+        self.ca.backups.resume_writes(&session).await?;
         Ok(Response::new(ResumeWritesResponse {}))
     }
 
@@ -51,7 +52,7 @@ impl AdminService for Api {
         request: Request<ListAuditEventsRequest>,
     ) -> Answer<ListAuditEventsResponse> {
         let (session, request) = open(request)?;
-        let page = self.ca.audit_events(&session, parse::audit_query(request)?).await?;
+        let page = self.ca.lookups.audit_events(&session, parse::audit_query(request)?).await?;
         Ok(Response::new(ListAuditEventsResponse {
             events: page.items.into_iter().map(render::audit_event).collect(),
             next_page_token: page.next.unwrap_or_default(),
@@ -60,7 +61,7 @@ impl AdminService for Api {
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
         let (session, _) = open(request)?;
-        Ok(Response::new(render::status(self.ca.status(&session).await?)))
+        Ok(Response::new(render::status(self.ca.monitor.status(&session).await?)))
     }
 
     type CreateBackupStream = BoxStream<'static, Result<CreateBackupResponse, Status>>;
@@ -70,7 +71,8 @@ impl AdminService for Api {
         request: Request<CreateBackupRequest>,
     ) -> Answer<Self::CreateBackupStream> {
         let (session, request) = open(request)?;
-        let chunks = self.ca.backup(&session, request.passphrase.into(), request.r#final).await?;
+        let chunks =
+            self.ca.backups.create(&session, request.passphrase.into(), request.r#final).await?;
         let responses = chunks.map(|chunk| {
             let chunk = chunk?;
             Ok(CreateBackupResponse {

@@ -5,7 +5,7 @@ use tonic::{Request, Response};
 use super::{Answer, Api, open};
 use crate::{
     api::{servers::authority_service_server::AuthorityService, *},
-    authority::{Import, Rotate},
+    ca::{Import, Operation, Rotate},
     grpc::{parse, render},
 };
 
@@ -15,7 +15,7 @@ impl AuthorityService for Api {
         &self,
         _: Request<ListAuthoritiesRequest>,
     ) -> Answer<ListAuthoritiesResponse> {
-        let authorities = render::authorities(&self.ca.state().authorities);
+        let authorities = render::authorities(&self.ca.mirror.state().authorities);
         Ok(Response::new(ListAuthoritiesResponse { authorities }))
     }
 
@@ -27,11 +27,11 @@ impl AuthorityService for Api {
         let leaked = parse::each("compromised_authority_ids", &request.compromised_authority_ids);
         let rotate = Rotate {
             request_id: request.request_id,
-            compromised: self.audited(&session, "compromise", leaked).await?,
+            compromised: self.audited(&session, Operation::Compromise, leaked).await?,
             force: request.force,
             dry_run: request.dry_run,
         };
-        let rotation = render::rotation(self.ca.rotate(&session, rotate).await?);
+        let rotation = render::rotation(self.ca.rotations.rotate(&session, rotate).await?);
         Ok(Response::new(RotateAuthorityResponse { rotation: Some(rotation) }))
     }
 
@@ -43,14 +43,14 @@ impl AuthorityService for Api {
         let import = Import {
             certificates: request.certificate_pem.into(),
             key: request.private_key_pem.into(),
-            crls: self.audited(&session, "import", parse::crls(&request.crl_pem)).await?,
+            crls: self.audited(&session, Operation::Import, parse::crls(&request.crl_pem)).await?,
             allow_dropped_root: request.allow_dropped_root,
             trust_only: request.trust_only,
             request_id: request.request_id,
             force: request.force,
             dry_run: request.dry_run,
         };
-        let outcome = self.ca.import(&session, import).await?;
+        let outcome = self.ca.imports.import(&session, import).await?;
         Ok(Response::new(ImportAuthorityResponse {
             rotation: outcome.rotation.map(render::rotation),
             warnings: outcome.warnings,
@@ -64,8 +64,8 @@ impl AuthorityService for Api {
     ) -> Answer<AbortRotationResponse> {
         let (session, request) = open(request)?;
         let id = parse::optional("authority_id", &request.authority_id);
-        let id = self.audited(&session, "abort", id).await?;
-        let dropped = render::authority(&self.ca.abort(&session, id).await?);
+        let id = self.audited(&session, Operation::Abort, id).await?;
+        let dropped = render::authority(&self.ca.rotations.abort(&session, id).await?);
         Ok(Response::new(AbortRotationResponse { authority: Some(dropped) }))
     }
 
@@ -75,8 +75,9 @@ impl AuthorityService for Api {
     ) -> Answer<RetireAuthorityResponse> {
         let (session, request) = open(request)?;
         let id = parse::required("authority_id", &request.authority_id);
-        let id = self.audited(&session, "retire", id).await?;
-        let retirement = self.ca.retire(&session, id, request.force, request.dry_run).await?;
+        let id = self.audited(&session, Operation::Retire, id).await?;
+        let retirement =
+            self.ca.retirements.retire(&session, id, request.force, request.dry_run).await?;
         Ok(Response::new(RetireAuthorityResponse {
             authority: Some(render::authority(&retirement.authority)),
             live_count: retirement.live.count,

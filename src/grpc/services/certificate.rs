@@ -6,6 +6,7 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Api, open};
 use crate::{
     api::{servers::certificate_service_server::CertificateService, *},
+    ca::Operation,
     grpc::{parse, render},
 };
 
@@ -17,8 +18,9 @@ impl CertificateService for Api {
     ) -> Answer<IssueCertificateResponse> {
         let (session, request) = open(request)?;
         let asked = [&request.dns_names[..], &request.ip_addresses];
-        let order = self.audited_about(&session, "issue", asked, parse::order(&request)).await?;
-        Ok(Response::new(render::issued(self.ca.issue(&session, order).await?)))
+        let order =
+            self.audited_about(&session, Operation::Issue, asked, parse::order(&request)).await?;
+        Ok(Response::new(render::issued(self.ca.issuance.issue(&session, &order).await?)))
     }
 
     async fn renew_certificate(
@@ -26,10 +28,11 @@ impl CertificateService for Api {
         request: Request<RenewCertificateRequest>,
     ) -> Answer<RenewCertificateResponse> {
         let (session, request) = open(request)?;
-        let serial = self.audited(&session, "renew", parse::serial(&request.serial)).await?;
-        let csr = self.audited(&session, "renew", parse::csr(&request.csr_pem)).await?;
+        let serial =
+            self.audited(&session, Operation::Renew, parse::serial(&request.serial)).await?;
+        let csr = self.audited(&session, Operation::Renew, parse::csr(&request.csr_pem)).await?;
         let IssueCertificateResponse { certificate, private_key_pem, bundle_pem, warnings } =
-            render::issued(self.ca.renew(&session, serial, csr).await?);
+            render::issued(self.ca.issuance.renew(&session, serial, csr).await?);
         let response =
             RenewCertificateResponse { certificate, private_key_pem, bundle_pem, warnings };
         Ok(Response::new(response))
@@ -44,8 +47,8 @@ impl CertificateService for Api {
         let (session, request) = open(request)?;
         let asked = [&request.dns_names[..], &request.ip_addresses];
         let parsed = parse::standing_order(request.clone());
-        let (order, held) = self.audited_about(&session, "issue", asked, parsed).await?;
-        let responses = self.ca.keep_issued(session, order, held).map(|issued| {
+        let (order, held) = self.audited_about(&session, Operation::Issue, asked, parsed).await?;
+        let responses = self.ca.streams.open(session, order, held).map(|issued| {
             let issued = issued?;
             let state = issued.state.clone();
             let IssueCertificateResponse { certificate, private_key_pem, bundle_pem, warnings } =
@@ -67,7 +70,7 @@ impl CertificateService for Api {
         request: Request<GetCertificateRequest>,
     ) -> Answer<GetCertificateResponse> {
         let (session, request) = open(request)?;
-        let found = self.ca.certificate(&session, parse::serial(&request.serial)?).await?;
+        let found = self.ca.lookups.certificate(&session, parse::serial(&request.serial)?).await?;
         Ok(Response::new(GetCertificateResponse { certificate: Some(render::certificate(found)) }))
     }
 
@@ -76,7 +79,8 @@ impl CertificateService for Api {
         request: Request<ListCertificatesRequest>,
     ) -> Answer<ListCertificatesResponse> {
         let (session, request) = open(request)?;
-        let page = self.ca.certificates(&session, parse::certificate_query(request)?).await?;
+        let page =
+            self.ca.lookups.certificates(&session, parse::certificate_query(request)?).await?;
         Ok(Response::new(ListCertificatesResponse {
             certificates: page.items.into_iter().map(render::certificate).collect(),
             next_page_token: page.next.unwrap_or_default(),
@@ -88,10 +92,13 @@ impl CertificateService for Api {
         request: Request<RevokeCertificateRequest>,
     ) -> Answer<RevokeCertificateResponse> {
         let (session, request) = open(request)?;
-        let serial = self.audited(&session, "revoke", parse::serial(&request.serial)).await?;
+        let serial =
+            self.audited(&session, Operation::Revoke, parse::serial(&request.serial)).await?;
         let reason = parse::revocation_reason(request.reason);
-        let reason = self.audited(&session, "revoke", reason).await?;
-        let revoked = self.ca.revoke(&session, serial, reason).await?;
+        let reason = self.audited(&session, Operation::Revoke, reason).await?;
+        let leaf = parse::certificate(&request.certificate_pem);
+        let leaf = self.audited(&session, Operation::Revoke, leaf).await?;
+        let revoked = self.ca.revocations.revoke(&session, serial, leaf, reason).await?;
         let certificate = Some(render::certificate(revoked.certificate));
         Ok(Response::new(RevokeCertificateResponse { certificate, others_revoked: revoked.others }))
     }

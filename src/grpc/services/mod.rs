@@ -1,25 +1,28 @@
 //! The services, and the way from a path to one of them.
 
 mod admin;
+mod api;
 mod authority;
 mod certificate;
 mod health;
 mod trust;
 
-use tonic::{Request, Response, Status, body::Body, service::Routes};
+use std::sync::Arc;
+
+use tonic::{Status, body::Body, service::Routes};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::server::{Builder as Reflection, Error as ReflectionError};
 use tower::ServiceExt;
 
+use self::api::{Answer, Api, open};
 use crate::{
     api::{
-        self, servers::admin_service_server::AdminServiceServer,
+        DESCRIPTORS, servers::admin_service_server::AdminServiceServer,
         servers::authority_service_server::AuthorityServiceServer,
         servers::certificate_service_server::CertificateServiceServer,
         servers::trust_service_server::TrustServiceServer,
     },
-    authority::{Ca, Error, Session},
-    pki::Names,
+    ca::Ca,
 };
 
 const MAX_MESSAGE: usize = 1024 * 1024;
@@ -36,7 +39,7 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(ca: Ca) -> Result<Self, ReflectionError> {
+    pub fn new(ca: Arc<Ca>) -> Result<Self, ReflectionError> {
         let api = Api { ca };
         let authorities = AuthorityServiceServer::new(api.clone());
         let admin = AdminServiceServer::new(api.clone());
@@ -75,51 +78,8 @@ impl Services {
 
 fn reflection() -> Reflection<'static> {
     Reflection::configure()
-        .register_encoded_file_descriptor_set(api::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(DESCRIPTORS)
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         // With these grpcurl prints an error's details as fields.
         .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
-}
-
-/// Implements each service by calling the CA.
-#[derive(Clone)]
-struct Api {
-    ca: Ca,
-}
-
-impl Api {
-    /// Audits a request that is refused here, before the CA sees it.
-    async fn audited<T>(
-        &self,
-        session: &Session,
-        action: &'static str,
-        parsed: Result<T, Error>,
-    ) -> Result<T, Error> {
-        self.audited_about(session, action, [], parsed).await
-    }
-
-    /// The same for a request that asks for names. Those that are valid go in the audit trail.
-    async fn audited_about<T, const N: usize>(
-        &self,
-        session: &Session,
-        action: &'static str,
-        asked: [&[String]; N],
-        parsed: Result<T, Error>,
-    ) -> Result<T, Error> {
-        if let Err(error) = &parsed {
-            let asked = asked.into_iter().flatten().take(Names::MAX);
-            let names: Vec<_> = asked.filter_map(|name| name.parse().ok()).collect();
-            self.ca.refuse(session, action, &names, error.to_string()).await;
-        }
-        parsed
-    }
-}
-
-type Answer<T> = Result<Response<T>, Status>;
-
-/// The session that the gate attached, and the message.
-fn open<T>(request: Request<T>) -> Result<(Session, T), Error> {
-    let (_, mut extensions, message) = request.into_parts();
-    let missing = || Error::Internal("a method that needs a credential is listed as public".into());
-    Ok((extensions.remove().ok_or_else(missing)?, message))
 }

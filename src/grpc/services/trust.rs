@@ -7,7 +7,7 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Api};
 use crate::{
     api::{servers::trust_service_server::TrustService, *},
-    authority::{Error, State},
+    ca::State,
     grpc::parse,
     pki,
 };
@@ -16,7 +16,7 @@ use crate::{
 impl TrustService for Api {
     async fn get_bundle(&self, _: Request<GetBundleRequest>) -> Answer<GetBundleResponse> {
         let WatchBundleResponse { bundle_pem, sha256, ca_id, generation } =
-            bundle(current(&self.ca.state())?);
+            bundle(self.ca.mirror.state().unless_halted()?);
         Ok(Response::new(GetBundleResponse { bundle_pem, sha256, ca_id, generation }))
     }
 
@@ -27,8 +27,8 @@ impl TrustService for Api {
         _: Request<WatchBundleRequest>,
     ) -> Answer<Self::WatchBundleStream> {
         let mut sent = None;
-        let bundles = WatchStream::new(self.ca.watch()).filter_map(move |state| {
-            if let Err(error) = current(&state) {
+        let bundles = WatchStream::new(self.ca.mirror.watch()).filter_map(move |state| {
+            if let Err(error) = state.unless_halted() {
                 return Some(Err(error.into()));
             }
             let generation = state.authorities.generation;
@@ -38,15 +38,11 @@ impl TrustService for Api {
     }
 
     async fn get_crl(&self, request: Request<GetCrlRequest>) -> Answer<GetCrlResponse> {
-        current(&self.ca.state())?;
         let authority = parse::optional("authority_id", &request.get_ref().authority_id)?;
-        Ok(Response::new(GetCrlResponse { crl_pem: pki::crl_pem(&self.ca.crl(authority).await?) }))
+        Ok(Response::new(GetCrlResponse {
+            crl_pem: pki::crl_pem(&self.ca.crls.get(authority).await?),
+        }))
     }
-}
-
-/// A store that is behind its cluster could hand out a root that has since leaked.
-fn current(state: &State) -> Result<&State, Error> {
-    state.halted.clone().map_or(Ok(state), |why| Err(Error::Halted(why)))
 }
 
 fn bundle(state: &State) -> WatchBundleResponse {

@@ -8,7 +8,7 @@ use x509_parser::x509::X509Name;
 use super::pem::{self, Kind, PemError};
 use super::public_key::UnfitKey;
 use super::signature::{SignatureError, Signed};
-use super::{CryptoError, Name, NameError, PrivateKey, PublicKey, der, template};
+use super::{CryptoError, Name, NameError, PrivateKey, PublicKey, Subject, der, template};
 
 /// A request whose sender has proved that it holds a sound key.
 #[derive(Clone, Debug)]
@@ -37,7 +37,8 @@ impl Csr {
 
     /// A request in PEM.
     pub fn create(key: &PrivateKey, names: &[Name]) -> Result<String, CryptoError> {
-        let request = template::named(names)?.serialize_request(key.pair())?;
+        let request =
+            template::named(&Subject::named_after(names), names)?.serialize_request(key.pair())?;
         Ok(pem::encode("CERTIFICATE REQUEST", request.der()))
     }
 

@@ -1,20 +1,21 @@
 //! Taking over a CA that was made elsewhere.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use x509_parser::extensions::ParsedExtension;
 
 use super::constraints::Constraints;
 use super::public_key::{KeyKind, UnfitKey};
 use super::signature::SignatureError;
 use super::{
-    Bundle, Certificate, CertificateError, CryptoError, Issuer, KeyAlgorithm, KeyError, Leaf, Name,
-    Names, PrivateKey, Serial, VerifyError, verify,
+    Bundle, Certificate, CertificateError, CryptoError, KeyAlgorithm, KeyError, Leaf, Name, Names,
+    PrivateKey, Profile, Serial, Unsigned, VerifyError, verify,
 };
 
 /// An existing CA that has been shown to sign certificates which verify.
 #[derive(Clone, Debug)]
 pub struct Imported {
-    pub issuer: Issuer,
+    pub certificate: Certificate,
+    pub key: PrivateKey,
     /// What follows a leaf: the path up to but without the root, or OpenShift's `intermediate-ca.crt`.
     pub chain: Vec<Certificate>,
     /// What goes in the bundle: the root, then OpenShift's earlier keys of the same subject.
@@ -40,12 +41,15 @@ impl Imported {
         let all = file.certificates();
 
         let own = all.iter().filter(|each| each.public_key() == key.public_key());
-        let issuer = Issuer::new(best(own, now).ok_or(ImportError::WrongKey)?.clone(), key)?;
-        let (mut chain, root) = path_to_root(issuer.certificate(), all, now)?;
+        let certificate = best(own, now).ok_or(ImportError::WrongKey)?.clone();
+        if !certificate.is_ca() {
+            return Err(ImportError::NotCa(certificate.subject()));
+        }
+        let (mut chain, root) = path_to_root(&certificate, all, now)?;
         for (below, ca) in chain.iter().chain([root]).enumerate() {
             check_ca(ca, below, now)?;
         }
-        let mut warnings = warnings(issuer.certificate(), chain.iter().chain([root]));
+        let mut warnings = warnings(&certificate, chain.iter().chain([root]));
 
         let mut anchors = vec![root.clone()];
         let mut others = Vec::new();
@@ -69,7 +73,8 @@ impl Imported {
                 ));
             }
         }
-        let imported = Self { issuer, chain, anchors, others, warnings };
+        let imported =
+            Self { certificate: certificate.clone(), key, chain, anchors, others, warnings };
         imported.sign_trial_leaf(now)?;
         Ok(imported)
     }
@@ -83,14 +88,15 @@ impl Imported {
             .filter_map(|name| Names::new([name]).ok())
             .find(|names| cas().all(|ca| ca.forbids(names).is_none()))
             .ok_or(ImportError::Trial(VerifyError::Constrained))?;
-        let leaf = self.issuer.sign_leaf(&Leaf {
+        let key = PrivateKey::generate(KeyAlgorithm::default())?;
+        let leaf = Leaf {
+            profile: &Profile::server(names.clone(), SignedDuration::ZERO),
             serial: Serial::generate(now)?,
-            key: PrivateKey::generate(KeyAlgorithm::default())?.public_key(),
-            names: &names,
+            key: key.public_key(),
             not_before: now,
             not_after: now,
-            client_auth: false,
-        })?;
+        };
+        let leaf = Unsigned::leaf(&self.certificate, &leaf)?.sign_with(&self.key)?;
         let chain = [&[leaf], self.chain.as_slice()].concat();
         verify(&chain, &self.anchors, names.first(), now).map_err(ImportError::Trial)
     }

@@ -66,7 +66,7 @@ fn openshifts_certificates_of_one_subject_stay_together() {
     assert_eq!((fresh.chain, fresh.anchors), (Vec::new(), certificates(&shop, "tls.crt")));
 
     let rotated = import(&shop, "intermediate-ca.crt ca-bundle.crt tls.crt tls.key").unwrap();
-    assert_eq!(rotated.issuer.certificate(), &certificates(&shop, "tls.crt")[0]);
+    assert_eq!(&rotated.certificate, &certificates(&shop, "tls.crt")[0]);
     assert_eq!(rotated.anchors, certificates(&shop, "ca-bundle.crt"));
     assert_eq!(rotated.chain, certificates(&shop, "intermediate-ca.crt"));
     assert!(matches!(&rotated.warnings[..], [only] if only.contains("cRLSign")));

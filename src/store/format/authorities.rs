@@ -3,13 +3,18 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use zeroize::{Zeroize, Zeroizing};
+use zeroize::Zeroizing;
 
-use super::{Hex, Instant, Nested, Stored, decode, encode, scalars::Der, stored_enum, v1};
+use super::{
+    Hex, Instant, Nested, Stored, decode, encode,
+    scalars::{Der, Key},
+    stored_enum, v1,
+};
 use crate::{
-    pki::{AuthorityId, Certificate, Issuer, PrivateKey, Revocations, SealKey},
+    keys::KeyHandle,
+    pki::{AuthorityId, Certificate, PrivateKey, Revocations, SealKey},
     rotation,
-    store::{Result, StoreError},
+    store::{Result, Roots, StoreError},
 };
 
 const SEAL_CONTEXT: &[u8] = b"authorities";
@@ -30,7 +35,10 @@ impl Stored for Authorities {
     const VERSION: u8 = 2;
 
     fn upgrade(_: u8, bytes: &[u8]) -> Option<Self> {
-        v1::authorities(bytes)
+        let (ca_id, generation, replaces, list): (_, _, _, Vec<v1::Authority>) =
+            postcard::from_bytes(bytes).ok()?;
+        let list = list.iter().map(|it| v1::upgrade(it).map(Nested)).collect::<Option<_>>()?;
+        Some(Self { ca_id, generation, replaces, list, banned: Vec::new(), exceptions: Vec::new() })
     }
 }
 
@@ -78,16 +86,6 @@ stored_enum!(State for rotation::AuthorityState {
     Prepared, Active, Previous, TrustOnly, Retired, Compromised,
 });
 
-/// PKCS#8.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Key(pub Der);
-
-impl Drop for Key {
-    fn drop(&mut self) {
-        self.0.zeroize();
-    }
-}
-
 impl Authorities {
     pub fn seal(&self, key: &SealKey) -> Result<Vec<u8>> {
         Ok(key.seal(SEAL_CONTEXT, &Zeroizing::new(encode(self)?))?)
@@ -98,8 +96,9 @@ impl Authorities {
     }
 }
 
-impl From<&rotation::Authorities> for Authorities {
-    fn from(authorities: &rotation::Authorities) -> Self {
+impl From<&Roots> for Authorities {
+    fn from(Roots { authorities, keys }: &Roots) -> Self {
+        let authority = |it: &rotation::Authority| Nested(Authority::new(it, keys.get(it.id)));
         let exception = |it: &rotation::Exception| {
             let (keys, despite) = (to_hex(&it.keys), to_hex(&it.despite));
             Nested(Exception { keys, despite, until: Instant(it.until), generation: it.generation })
@@ -108,18 +107,21 @@ impl From<&rotation::Authorities> for Authorities {
             ca_id: authorities.ca_id.clone(),
             generation: authorities.generation,
             replaces: authorities.replaces.clone(),
-            list: authorities.list.iter().map(|authority| Nested(authority.into())).collect(),
+            list: authorities.list.iter().map(authority).collect(),
             banned: to_hex(&authorities.banned),
             exceptions: authorities.exceptions.iter().map(exception).collect(),
         }
     }
 }
 
-impl TryFrom<Authorities> for rotation::Authorities {
+impl TryFrom<Authorities> for Roots {
     type Error = StoreError;
 
     fn try_from(stored: Authorities) -> Result<Self> {
         let Authorities { ca_id, generation, replaces, list, banned, exceptions } = stored;
+        let keys = list.iter().filter_map(|it| it.0.key.as_ref());
+        let keys = keys.map(|key| PrivateKey::parse(&key.0.0).map(KeyHandle::Software));
+        let keys: Vec<_> = keys.collect::<Result<_, _>>().map_err(StoreError::damaged)?;
         let list = list.into_iter().map(|it| it.0.try_into()).collect::<Result<_>>()?;
         let exception = |Nested(Exception { keys, despite, until, generation })| {
             let (keys, despite) = (from_hex(keys), from_hex(despite));
@@ -127,16 +129,17 @@ impl TryFrom<Authorities> for rotation::Authorities {
         };
         let (banned, exceptions) =
             (from_hex(banned), exceptions.into_iter().map(exception).collect());
-        Some(Self { ca_id, generation, replaces, list, banned, exceptions })
-            .filter(Self::is_sound)
+        Some(rotation::Authorities { ca_id, generation, replaces, list, banned, exceptions })
+            .filter(rotation::Authorities::is_sound)
+            .map(|authorities| Self::new(authorities, &keys))
+            .filter(|roots| roots.keys.get(roots.authorities.active().id).is_some())
             .ok_or_else(|| StoreError::damaged("it has no single active authority"))
     }
 }
 
-impl From<&rotation::Authority> for Authority {
-    fn from(authority: &rotation::Authority) -> Self {
+impl Authority {
+    fn new(authority: &rotation::Authority, key: Option<&KeyHandle>) -> Self {
         let der = |certificate: &Certificate| Der(certificate.der().to_vec());
-        let key = |issuer: &Issuer| Key(Der(issuer.key().to_pkcs8().to_vec()));
         let cross = |cross: &rotation::Cross| (Hex(cross.signer.0), der(&cross.certificate));
         let inherited = &*authority.inherited;
         Self {
@@ -146,7 +149,7 @@ impl From<&rotation::Authority> for Authority {
             certificate: der(&authority.certificate),
             chain: authority.chain.iter().map(der).collect(),
             anchors: authority.anchors.iter().map(der).collect(),
-            key: authority.issuer.as_ref().map(key),
+            key: key.map(|KeyHandle::Software(key)| Key(Der(key.to_pkcs8().to_vec()))),
             cross: authority.cross.as_ref().map(cross),
             request_ids: authority.request_ids.clone(),
             unknown_leaves: authority.unknown_leaves,
@@ -171,10 +174,6 @@ impl TryFrom<Authority> for rotation::Authority {
     fn try_from(stored: Authority) -> Result<Self> {
         let parse = |der: Der| Certificate::from_der(der.0).map_err(StoreError::damaged);
         let certificate = parse(stored.certificate)?;
-        let issuer = stored.key.map(|key| {
-            let key = PrivateKey::parse(&key.0.0).map_err(StoreError::damaged)?;
-            Issuer::new(certificate.clone(), key).map_err(StoreError::damaged)
-        });
         let cross = stored.cross.map(|(signer, der)| {
             let signer = AuthorityId(signer.0);
             parse(der).map(|certificate| rotation::Cross { signer, certificate })
@@ -188,7 +187,6 @@ impl TryFrom<Authority> for rotation::Authority {
             certificate,
             chain: stored.chain.into_iter().map(parse).collect::<Result<_>>()?,
             anchors: stored.anchors.into_iter().map(parse).collect::<Result<_>>()?,
-            issuer: issuer.transpose()?,
             cross: cross.transpose()?,
             request_ids: stored.request_ids,
             unknown_leaves: stored.unknown_leaves,

@@ -36,24 +36,17 @@ impl Stored for Control {
     const VERSION: u8 = 2;
 
     fn upgrade(_: u8, bytes: &[u8]) -> Option<Self> {
-        v1::control(bytes)
+        let ((head, authorities), rest) = postcard::take_from_bytes::<(v1::Head, _)>(bytes).ok()?;
+        Some(Self { head: v1::upgrade(&head)?, authorities, tokens: Tokens::upgrade(1, rest)? })
     }
 }
 
 impl Control {
     pub fn open(self, seal: &SealKey) -> Result<store::Control> {
-        let Head { version, authorities_version, revocations, frozen, restored, gap } = self.head;
-        let Tokens { live, deleted } = self.tokens;
         Ok(store::Control {
-            version,
-            authorities: Authorities::open(&self.authorities, seal)?.try_into()?,
-            authorities_version,
-            tokens: live.into_iter().map(|token| token.0.try_into()).collect::<Result<_>>()?,
-            deleted_tokens: deleted.into_iter().map(Into::into).collect(),
-            revocations,
-            frozen,
-            restored,
-            gap: gap.map(|Gap { cause, at }| store::Gap { cause: cause.into(), at: at.0 }),
+            head: self.head.into(),
+            roots: Authorities::open(&self.authorities, seal)?.try_into()?,
+            tokens: self.tokens.try_into()?,
         })
     }
 }
@@ -77,6 +70,14 @@ impl Stored for Head {
 impl Head {
     pub fn is_empty(&self) -> bool {
         self.version == 0
+    }
+}
+
+impl From<Head> for store::Head {
+    fn from(head: Head) -> Self {
+        let Head { version, authorities_version, revocations, frozen, restored, gap } = head;
+        let gap = gap.map(|Gap { cause, at }| store::Gap { cause: cause.into(), at: at.0 });
+        Self { version, authorities_version, revocations, frozen, restored, gap }
     }
 }
 

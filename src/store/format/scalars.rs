@@ -16,9 +16,13 @@ pub struct Hex<const N: usize>(pub [u8; N]);
 /// A certificate or a key: bytes, or base64.
 pub struct Der(pub Vec<u8>);
 
-impl Zeroize for Der {
-    fn zeroize(&mut self) {
-        self.0.zeroize();
+/// PKCS#8.
+#[derive(Serialize, Deserialize)]
+pub struct Key(pub Der);
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        self.0.0.zeroize();
     }
 }
 

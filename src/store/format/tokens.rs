@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     policy::{self, TokenId},
-    store::{Result, StoreError},
+    store::{self, Result, StoreError},
 };
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,20 @@ impl Stored for Tokens {
     const VERSION: u8 = 2;
 
     fn upgrade(_: u8, bytes: &[u8]) -> Option<Self> {
-        v1::tokens(bytes)
+        let live: Vec<v1::Token> = postcard::from_bytes(bytes).ok()?;
+        let live = live.iter().map(|token| v1::upgrade(token).map(Nested));
+        Some(Self { live: live.collect::<Option<_>>()?, deleted: Vec::new() })
+    }
+}
+
+impl TryFrom<Tokens> for store::Tokens {
+    type Error = StoreError;
+
+    fn try_from(Tokens { live, deleted }: Tokens) -> Result<Self> {
+        Ok(Self {
+            live: live.into_iter().map(|token| token.0.try_into()).collect::<Result<_>>()?,
+            deleted: deleted.into_iter().map(Into::into).collect(),
+        })
     }
 }
 

@@ -44,3 +44,8 @@ pub async fn format(link: &mut Link) -> Result<u32> {
     let row = link.fetch_one(query("SELECT coalesce(max(format), 0) FROM ca_migrations")).await?;
     Ok(row.try_get::<i32, _>(0)?.cast_unsigned())
 }
+
+/// A missing control row is damage, and so counts.
+pub async fn is_founded(link: &mut Link) -> Result<bool> {
+    Ok(link.fetch(query("SELECT FROM ca_control WHERE version = 0")).await?.is_empty())
+}

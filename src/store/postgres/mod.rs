@@ -3,7 +3,8 @@
 pub(super) mod link;
 pub(super) mod migrations;
 mod rows;
-mod transfer;
+mod snapshot;
+mod staging;
 mod witness;
 mod writer;
 
@@ -30,11 +31,11 @@ use tokio_util::{
 
 use self::{
     link::{Link, Query},
-    witness::{Witness, select_control},
+    witness::{HISTORY, Witness, select_control},
 };
 pub use self::{
     link::{describe, options},
-    transfer::PostgresStaging,
+    staging::PostgresStaging,
 };
 use super::{
     Expiry, Record, Result, Revocation, StoreError,
@@ -44,7 +45,7 @@ use super::{
 };
 use crate::{
     pki::{self, AuthorityId, Serial},
-    rotation::Publication,
+    rotation::PublisherReport,
 };
 
 pub const KIND: &str = "postgres";
@@ -66,13 +67,8 @@ pub async fn holds_ca(options: PgConnectOptions) -> Result<bool> {
     Ok(match migrations::format(&mut link).await? as usize {
         0 => false,
         format if format > migrations::STEPS.len() => true,
-        _ => is_founded(&mut link).await?,
+        _ => migrations::is_founded(&mut link).await?,
     })
-}
-
-/// A missing control row is damage, and so counts.
-async fn is_founded(link: &mut Link) -> Result<bool> {
-    Ok(link.fetch(query("SELECT FROM ca_control WHERE version = 0")).await?.is_empty())
 }
 
 impl Postgres {
@@ -259,6 +255,17 @@ impl Backend for Postgres {
         self.select(select.bind(authority.0).bind(bigint(from)), rows::revocation).await
     }
 
+    async fn revoked_since(&self, version: u64) -> Result<Option<Vec<Serial>>> {
+        let select = query(
+            "SELECT version - $1 < $2 AS is_known,
+                    ARRAY(SELECT unnest(revoked) FROM ca_history WHERE version > $1) AS serials
+             FROM ca_control",
+        );
+        let row = self.link().await?.fetch_one(select.bind(bigint(version)).bind(HISTORY)).await?;
+        let serials: Vec<[u8; _]> = row.try_get("serials")?;
+        Ok(row.try_get::<bool, _>("is_known")?.then(|| serials.into_iter().map(Serial).collect()))
+    }
+
     async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>> {
         let select = query(
             "SELECT * FROM ca_events WHERE key >= $1 AND key < $2 ORDER BY key DESC LIMIT $3",
@@ -272,7 +279,7 @@ impl Backend for Postgres {
     }
 
     async fn snapshot(&self) -> Result<Snapshot> {
-        transfer::snapshot(self.link().await?).await
+        snapshot::take(self.link().await?).await
     }
 
     async fn size(&self) -> Result<u64> {
@@ -322,7 +329,7 @@ impl Backend for Postgres {
         self.changed.notified().await;
     }
 
-    async fn share(&self, publication: &Publication) -> Result<()> {
+    async fn share(&self, publication: &PublisherReport) -> Result<()> {
         let upsert = query(
             "INSERT INTO ca_publication (report) VALUES ($1)
              ON CONFLICT (only_row) DO UPDATE SET report = excluded.report",
@@ -331,7 +338,7 @@ impl Backend for Postgres {
         self.link_for_writing().await?.fetch(upsert).await.map(drop)
     }
 
-    async fn shared(&self) -> Result<Option<Publication>> {
+    async fn shared(&self) -> Result<Option<PublisherReport>> {
         // A report that another version wrote and this one cannot read is as good as none.
         let read = |row: &PgRow| Ok(serde_json::from_slice(row.try_get("report")?).ok());
         Ok(self.select(query("SELECT report FROM ca_publication"), read).await?.pop().flatten())

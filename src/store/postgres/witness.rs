@@ -1,8 +1,7 @@
 //! Notices a database that has gone back, as it does when an asynchronous standby is promoted.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::{Mutex, MutexGuard};
 use sqlx::{Row, postgres::PgRow};
 
 use super::link::Query;
@@ -77,6 +76,6 @@ impl Witness {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

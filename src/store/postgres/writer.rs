@@ -84,8 +84,8 @@ pub async fn apply(link: &mut Link, writes: Writes) -> Result<Seen> {
              FROM unnest($1::bytea[], $2::bytea[]) AS new (serial, revocation)
              WHERE ca_certificates.serial = new.serial),
          noted AS (
-             INSERT INTO ca_history VALUES ($3, $12)
-             ON CONFLICT (version) DO UPDATE SET nonce = excluded.nonce),
+             INSERT INTO ca_history VALUES ($3, $12, $1)
+             ON CONFLICT (version) DO UPDATE SET nonce = excluded.nonce, revoked = excluded.revoked),
          forgotten AS (DELETE FROM ca_history WHERE version <= $3 - $13)
          UPDATE ca_control
          SET version = $3, authorities_version = $4, revocations = $5, frozen = $6,

@@ -1,14 +1,11 @@
 //! The life of an open sled store: checks at open, one writer at a time, and reopening.
 
 use std::{
-    sync::{
-        Mutex, MutexGuard, PoisonError, RwLock,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicU64, Ordering},
     time::{Duration, Instant},
 };
 
-use serde::{Deserialize, Serialize};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::{
     ballast::{Ballast, LEAST_FREE},
@@ -17,8 +14,9 @@ use super::{
     packs::Rewrite,
     reader::Reader,
     tree::{Tree, guarded},
-    writer::Writer,
+    writer::{Tally, Writer},
 };
+use crate::pki::Serial;
 use crate::store::{Disk, Result, StoreError, format};
 
 const MEND_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,27 +26,17 @@ const MAX_UNINDEXED: usize = if cfg!(test) { 8 << 20 } else { 128 << 20 };
 
 pub struct Engine {
     /// `None` once closed. Taken before `tree`.
-    ledger: Mutex<Option<Ledger>>,
+    committed: Mutex<Option<Committed>>,
     /// An error once closed, or while sled cannot be reopened.
     tree: RwLock<Result<Tree>>,
     /// Readers ignore what later commits wrote: sled shows it before it is durable.
     acknowledged: AtomicU64,
-    /// Apart from the ledger, so that reading it never waits for a write.
+    /// Apart from the committed, so that reading it never waits for a write.
     disk: Mutex<Option<Disk>>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Tally {
-    /// The number of the last commit.
-    pub commit: u64,
-    /// Records and events.
-    pub entries: u64,
-}
-
-impl format::Stored for Tally {}
-
 /// The state as last acknowledged.
-struct Ledger {
+struct Committed {
     directory: Directory,
     watermark: Watermark,
     ballast: Ballast,
@@ -57,6 +45,8 @@ struct Ledger {
     /// Bytes written since sled was opened.
     unindexed: usize,
     failure: Option<Failure>,
+    /// The latest revocations, each with the version of the control record that it led to.
+    revoked: Vec<(u64, Serial)>,
 }
 
 /// After a failed write sled refuses all others until it is reopened.
@@ -67,7 +57,7 @@ struct Failure {
     mend_at: Instant,
 }
 
-impl Ledger {
+impl Committed {
     fn fail(&mut self, cause: StoreError, undo: sled::Batch) -> StoreError {
         tracing::error!(%cause, "a write failed; the store reopens once it can be written");
         let mend_at = Instant::now() + MEND_INTERVAL;
@@ -101,7 +91,7 @@ impl Engine {
         watermark.set(tally.commit);
         Ok(Self {
             disk: Mutex::new(ballast.disk()),
-            ledger: Mutex::new(Some(Ledger {
+            committed: Mutex::new(Some(Committed {
                 directory,
                 watermark,
                 ballast,
@@ -109,6 +99,7 @@ impl Engine {
                 tally,
                 unindexed: 0,
                 failure,
+                revoked: Vec::new(),
             })),
             tree: RwLock::new(tree),
             acknowledged: tally.commit.into(),
@@ -116,50 +107,58 @@ impl Engine {
     }
 
     pub fn disk(&self) -> Option<Disk> {
-        *self.disk.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.disk.lock()
     }
 
     pub fn read<T>(&self, work: impl FnOnce(Reader) -> Result<T>) -> Result<T> {
-        let tree = self.tree.read().unwrap_or_else(PoisonError::into_inner);
+        let tree = self.tree.read();
         let tree = tree.as_ref().map_err(Clone::clone)?;
         guarded(|| work(Reader { tree, commit: self.acknowledged.load(Ordering::Acquire) }))
     }
 
     pub fn state(&self) -> Result<(format::Control, Tally)> {
-        let ledger = self.ledger();
-        let ledger = ledger.as_ref().ok_or_else(StoreError::closed)?;
-        Ok((ledger.control.clone(), ledger.tally))
+        let committed = self.committed();
+        let committed = committed.as_ref().ok_or_else(StoreError::closed)?;
+        Ok((committed.control.clone(), committed.tally))
     }
 
     pub fn head(&self) -> Result<format::Head> {
-        let mut ledger = self.ledger();
-        let ledger = ledger.as_mut().ok_or_else(StoreError::closed)?;
-        let disk = self.note_disk(ledger.ballast.disk());
-        self.mend(ledger)?;
+        let mut committed = self.committed();
+        let committed = committed.as_mut().ok_or_else(StoreError::closed)?;
+        let disk = self.note_disk(committed.ballast.disk());
+        self.mend(committed)?;
         if let Some(disk) = disk {
-            if disk.free + ledger.ballast.size() < LEAST_FREE {
+            if disk.free + committed.ballast.size() < LEAST_FREE {
                 return Err(StoreError::DiskFull);
             }
-            ledger.ballast.refill(disk);
+            committed.ballast.refill(disk);
         }
-        Ok(ledger.control.head)
+        Ok(committed.control.head)
+    }
+
+    /// There is one reader, and it never asks for an earlier version again.
+    pub fn revoked_since(&self, version: u64) -> Result<Vec<Serial>> {
+        let mut committed = self.committed();
+        let revoked = &mut committed.as_mut().ok_or_else(StoreError::closed)?.revoked;
+        revoked.retain(|(revoked_at, _)| *revoked_at > version);
+        Ok(revoked.iter().map(|(_, serial)| *serial).collect())
     }
 
     /// Lets `fill` draft one commit, and makes it durable.
     pub fn write<T>(&self, fill: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
-        let mut ledger = self.ledger();
-        let ledger = ledger.as_mut().ok_or_else(StoreError::closed)?;
-        self.mend(ledger)?;
-        if ledger.unindexed > MAX_UNINDEXED {
+        let mut committed = self.committed();
+        let committed = committed.as_mut().ok_or_else(StoreError::closed)?;
+        self.mend(committed)?;
+        if committed.unindexed > MAX_UNINDEXED {
             let undo = sled::Batch::default();
-            self.reopen(ledger, &undo).map_err(|cause| ledger.fail(cause, undo))?;
+            self.reopen(committed, &undo).map_err(|cause| committed.fail(cause, undo))?;
         }
         let (outcome, draft) = self.read(|reader| {
-            let mut writer = Writer::new(reader, &ledger.control, ledger.tally);
+            let mut writer = Writer::new(reader, &committed.control, committed.tally);
             Ok((fill(&mut writer)?, writer.finish()?))
         })?;
         let Some(draft) = draft else { return Ok(outcome) };
-        expect_room(self.note_disk(ledger.ballast.make_room()))?;
+        expect_room(self.note_disk(committed.ballast.make_room()))?;
 
         let Rewrite { writes, undo, bytes } =
             self.read(|reader| Rewrite::new(&reader.tree.raw, &draft.batch.changes))?;
@@ -167,65 +166,67 @@ impl Engine {
             let Some(control) = draft.control.as_ref().filter(|_| draft.outdates_copy) else {
                 return Ok(());
             };
-            if ledger.control.head.is_empty() {
-                ledger.directory.mark_used()?;
+            if committed.control.head.is_empty() {
+                committed.directory.mark_used()?;
             }
-            ledger.directory.write_sealed_copy(control)
+            committed.directory.write_sealed_copy(control)
         });
         if let Err(cause) = persisted {
-            return Err(ledger.fail(cause, undo));
+            return Err(committed.fail(cause, undo));
         }
         if let Some(control) = draft.control {
-            ledger.control = control;
+            committed.control = control;
         }
-        ledger.tally = draft.tally;
-        ledger.unindexed += bytes;
-        if !ledger.control.head.is_empty() {
-            ledger.watermark.set(draft.tally.commit);
+        let version = committed.control.head.version;
+        committed.revoked.extend(draft.revoked.into_iter().map(|serial| (version, serial)));
+        committed.tally = draft.tally;
+        committed.unindexed += bytes;
+        if !committed.control.head.is_empty() {
+            committed.watermark.set(draft.tally.commit);
         }
         self.acknowledged.store(draft.tally.commit, Ordering::Release);
         Ok(outcome)
     }
 
     pub fn close(&self) -> Result<()> {
-        let mut ledger = self.ledger();
+        let mut committed = self.committed();
         let closed = self.replace_tree(|| Err(StoreError::closed()));
         // The directory's lock goes last.
-        *ledger = None;
+        *committed = None;
         closed
     }
 
     /// Reopens sled after a failure, and takes back whatever of the failed commit reached the disk.
-    fn mend(&self, ledger: &mut Ledger) -> Result<()> {
-        let Some(failure) = &mut ledger.failure else { return Ok(()) };
+    fn mend(&self, committed: &mut Committed) -> Result<()> {
+        let Some(failure) = &mut committed.failure else { return Ok(()) };
         if Instant::now() < failure.mend_at {
             return Err(failure.cause.clone());
         }
         failure.mend_at = Instant::now() + MEND_INTERVAL;
         match failure.undo.clone() {
-            Some(undo) => self.reopen(ledger, &undo)?,
+            Some(undo) => self.reopen(committed, &undo)?,
             None => {
                 let tree;
-                (tree, ledger.control, ledger.tally) =
-                    load(&ledger.directory, &mut ledger.ballast)?;
-                self.acknowledged.store(ledger.tally.commit, Ordering::Release);
+                (tree, committed.control, committed.tally) =
+                    load(&committed.directory, &mut committed.ballast)?;
+                self.acknowledged.store(committed.tally.commit, Ordering::Release);
                 self.replace_tree(|| Ok(tree))?;
             }
         }
-        ledger.failure = None;
+        committed.failure = None;
         tracing::info!("the store can be written again");
         Ok(())
     }
 
-    fn reopen(&self, ledger: &mut Ledger, undo: &sled::Batch) -> Result<()> {
+    fn reopen(&self, committed: &mut Committed, undo: &sled::Batch) -> Result<()> {
         // Opening needs room as well, and until there is some the old handle serves its cache.
-        ledger.ballast.make_room();
-        ledger.directory.check_room()?;
-        ledger.directory.write_sealed_copy(&ledger.control)?;
+        committed.ballast.make_room();
+        committed.directory.check_room()?;
+        committed.directory.write_sealed_copy(&committed.control)?;
         // No scan may run beside the undoing, which merges packs.
         self.replace_tree(|| {
-            let tree = Tree::open(&ledger.directory.store())?;
-            if tree.required::<Tally>(keys::TALLY)?.commit < ledger.tally.commit {
+            let tree = Tree::open(&committed.directory.store())?;
+            if tree.required::<Tally>(keys::TALLY)?.commit < committed.tally.commit {
                 return Err(StoreError::damaged(
                     "sled came back without writes that it had synced",
                 ));
@@ -233,12 +234,12 @@ impl Engine {
             tree.commit(undo.clone())?;
             Ok(tree)
         })?;
-        ledger.unindexed = 0;
+        committed.unindexed = 0;
         self.read(|_| Ok(()))
     }
 
     fn replace_tree(&self, next: impl FnOnce() -> Result<Tree>) -> Result<()> {
-        let mut tree = self.tree.write().unwrap_or_else(PoisonError::into_inner);
+        let mut tree = self.tree.write();
         guarded(|| {
             // The old one must let go of its files first.
             drop(std::mem::replace(&mut *tree, Err(StoreError::unavailable("it is reopening"))));
@@ -248,13 +249,13 @@ impl Engine {
     }
 
     fn note_disk(&self, disk: Option<Disk>) -> Option<Disk> {
-        *self.disk.lock().unwrap_or_else(PoisonError::into_inner) = disk;
+        *self.disk.lock() = disk;
         disk
     }
 
-    /// A panic cannot leave the ledger half changed: all that can fail comes before it changes.
-    fn ledger(&self) -> MutexGuard<'_, Option<Ledger>> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    /// A panic cannot leave the committed half changed: all that can fail comes before it changes.
+    fn committed(&self) -> MutexGuard<'_, Option<Committed>> {
+        self.committed.lock()
     }
 }
 

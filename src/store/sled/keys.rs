@@ -12,7 +12,6 @@
 //! | `S` authority, expiry, serial | nothing: it is revoked |
 //! | `X` another key, number | a further chunk of that key's value |
 
-use super::tree::CHUNK as CHUNK_BYTES;
 use crate::{
     pki::{self, AuthorityId, KeyId, Serial},
     store::{
@@ -37,6 +36,10 @@ const REQUESTER: u8 = b'Q';
 const REVOCATION: u8 = b'R';
 pub const REVOKED_EXPIRY: u8 = b'S';
 const CHUNK: u8 = b'X';
+
+/// sled moves a page that outgrows a quarter of a log segment to a file that it never syncs.
+/// A page of values under 4 KB cannot.
+pub const CHUNK_BYTES: usize = 3900;
 
 pub const NO_SERIAL: Serial = Serial([0; _]);
 

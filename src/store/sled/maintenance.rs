@@ -42,9 +42,9 @@ pub async fn recover_authorities(location: &Location, seal: &SealKey) -> Result<
                  into an empty directory"
             ))
         })?;
-        let mut authorities = control.clone().open(&seal)?.authorities;
-        authorities.lose_track_of_leaves();
-        control.authorities = format::Authorities::from(&authorities).seal(&seal)?;
+        let mut roots = control.clone().open(&seal)?.roots;
+        roots.authorities.lose_track_of_leaves();
+        control.authorities = format::Authorities::from(&roots).seal(&seal)?;
         control.head.gap = Some(Gap { cause: GapCause::Recovery, at: Timestamp::now() }.into());
 
         let stage = Stage::new(directory)?;

@@ -113,6 +113,10 @@ impl Backend for Sled {
         self.read(move |reader| reader.revoked(authority, from)).await
     }
 
+    async fn revoked_since(&self, version: u64) -> Result<Option<Vec<Serial>>> {
+        self.run(move |engine| engine.revoked_since(version)).await.map(Some)
+    }
+
     async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>> {
         self.read(move |reader| reader.events(from, before, limit)).await
     }

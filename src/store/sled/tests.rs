@@ -10,92 +10,97 @@ use crate::{
 
 #[tokio::test]
 async fn no_damage_is_taken_for_an_empty_or_a_shorter_store() {
-    type Damage = fn(&Place, Vec<u8>, &[u8]);
-    fn write(place: &Place, log: &[u8]) {
-        fs::write(place.file("store/db"), log).unwrap();
+    type Damage = fn(&Site, Vec<u8>, &[u8]);
+    fn write(site: &Site, log: &[u8]) {
+        fs::write(site.file("store/db"), log).unwrap();
     }
     let damages: [(&str, Damage); _] = [
-        ("emptied", |place, _, _| write(place, &[])),
-        ("zeroed", |place, log, _| write(place, &vec![0; log.len()])),
-        ("cut", |place, log, _| write(place, &log[..20_000])),
-        ("scrambled", |place, log, _| write(place, &log.iter().rev().copied().collect::<Vec<_>>())),
-        ("holed", |place, mut log, _| {
+        ("emptied", |site, _, _| write(site, &[])),
+        ("zeroed", |site, log, _| write(site, &vec![0; log.len()])),
+        ("cut", |site, log, _| write(site, &log[..20_000])),
+        ("scrambled", |site, log, _| write(site, &log.iter().rev().copied().collect::<Vec<_>>())),
+        ("holed", |site, mut log, _| {
             log[30_000..34_000].fill(0x55);
-            write(place, &log);
+            write(site, &log);
         }),
-        ("rolled back", |place, _, earlier| write(place, earlier)),
-        ("removed", |place, _, _| fs::remove_dir_all(place.file("store")).unwrap()),
-        ("bad settings", |place, _, _| fs::write(place.file("store/conf"), [0xfe; 99]).unwrap()),
-        ("emptied and alone", |place, _, _| {
-            write(place, &[]);
-            fs::remove_file(place.file("acknowledged")).unwrap();
+        ("rolled back", |site, _, earlier| write(site, earlier)),
+        ("removed", |site, _, _| fs::remove_dir_all(site.file("store")).unwrap()),
+        ("bad settings", |site, _, _| fs::write(site.file("store/conf"), [0xfe; 99]).unwrap()),
+        ("emptied and alone", |site, _, _| {
+            write(site, &[]);
+            fs::remove_file(site.file("acknowledged")).unwrap();
         }),
     ];
     for (what, damage) in damages {
-        let ca = Fixture::new(Place::sled()).await;
+        let ca = Fixture::new(Site::sled()).await;
         ca.apply(Action::AddToken(token("shop"))).await.unwrap();
-        let earlier = fs::read(ca.place.file("store/db")).unwrap();
+        let earlier = fs::read(ca.site.file("store/db")).unwrap();
         ca.issue_many(60).await;
         ca.store.close().await;
-        damage(&ca.place, fs::read(ca.place.file("store/db")).unwrap(), &earlier);
+        damage(&ca.site, fs::read(ca.site.file("store/db")).unwrap(), &earlier);
 
-        assert!(ca.place.location.holds_ca().await.unwrap(), "{what}");
+        assert!(ca.site.location.holds_ca().await.unwrap(), "{what}");
         for _ in 0..2 {
             let error = ca.open().await.err();
             assert!(matches!(error, Some(StoreError::Damaged { .. })), "{what}: {error:?}");
         }
-        let stranger = recover_authorities(&ca.place.location, &SealKey::generate().unwrap()).await;
+        let stranger = recover_authorities(&ca.site.location, &SealKey::generate().unwrap()).await;
         assert_eq!(stranger, Err(StoreError::WrongSealKey), "{what}");
-        recover_authorities(&ca.place.location, &ca.seal).await.unwrap();
+        recover_authorities(&ca.site.location, &ca.seal).await.unwrap();
         let control = ca.open().await.unwrap().control().await.unwrap().unwrap();
-        assert_eq!(control.authorities.bundle().pem(), ca.authorities.bundle().pem(), "{what}");
-        assert!(control.authorities.active().unknown_leaves, "{what}");
-        assert_eq!(control.tokens, [token("admin"), token("shop")], "{what}");
+        assert_eq!(
+            control.roots.authorities.bundle().pem(),
+            ca.roots.authorities.bundle().pem(),
+            "{what}"
+        );
+        assert!(control.roots.authorities.active().unknown_leaves, "{what}");
+        assert_eq!(control.tokens.live, [token("admin"), token("shop")], "{what}");
     }
 }
 
 #[tokio::test]
 async fn the_sealed_copy_follows_every_change_and_a_sound_store_is_left_alone() {
-    let mut ca = Fixture::new(Place::sled()).await;
+    let mut ca = Fixture::new(Site::sled()).await;
     ca.issue_many(3).await;
-    let next = rotated(&ca.authorities);
-    ca.apply(set_authorities(&next, 1)).await.unwrap();
-    let (expected, copy) = (contents(&ca.store).await, ca.place.file("authorities.sealed"));
+    let next = rotated(&ca.roots);
+    ca.apply(set_roots(&next, 1)).await.unwrap();
+    let (expected, copy) = (contents(&ca.store).await, ca.site.file("authorities.sealed"));
     let written = fs::read(&copy).unwrap();
     ca.store.close().await;
 
     fs::write(&copy, "damaged").unwrap();
-    recover_authorities(&ca.place.location, &ca.seal).await.unwrap();
+    recover_authorities(&ca.site.location, &ca.seal).await.unwrap();
     ca.reopen().await;
     assert_eq!(contents(&ca.store).await, expected);
     assert_eq!(fs::read(&copy).unwrap(), written);
 
-    let key = next.active().issuer.as_ref().unwrap().key().to_pkcs8();
-    for bytes in [written, fs::read(ca.place.file("store/db")).unwrap()] {
+    let key = signer(&next).key.to_pkcs8();
+    for bytes in [written, fs::read(ca.site.file("store/db")).unwrap()] {
         assert!(!bytes.windows(key.len()).any(|window| window == key.as_slice()));
     }
 }
 
 #[tokio::test]
 async fn a_commit_that_failed_is_never_seen_though_it_reached_sled() {
-    let mut ca = Fixture::new(Place::sled()).await;
+    let mut ca = Fixture::new(Site::sled()).await;
     ca.issue_many(2).await;
     let expected = contents(&ca.store).await;
 
-    // The copy is written after sled's commit, and a folder in its place makes that fail.
-    let copy = ca.place.file("authorities.sealed");
+    // The copy is written after sled's commit, and a folder in its site makes that fail.
+    let copy = ca.site.file("authorities.sealed");
     fs::remove_file(&copy).unwrap();
     fs::create_dir(&copy).unwrap();
     let leaf = issue(&ca.record(&["a.test"], "a", 5, 100));
-    let rotation = set_authorities(&rotated(&ca.authorities), 1);
+    let rotation = set_roots(&rotated(&ca.roots), 1);
     let (issued, rotated) = tokio::join!(ca.store.commit(leaf), ca.apply(rotation));
-    for outcome in [issued, rotated, ca.store.control_version().await.map(drop)] {
+    for outcome in [issued, rotated, ca.store.head().await.map(drop)] {
         assert!(matches!(outcome, Err(StoreError::Unavailable(_))), "{outcome:?}");
     }
     assert_eq!(contents(&ca.store).await, expected);
 
     fs::remove_dir(&copy).unwrap();
-    eventually("the store mends", async || ca.store.control_version().await == Ok(1)).await;
+    eventually("the store mends", async || ca.store.head().await.map(|head| head.version) == Ok(1))
+        .await;
     ca.apply(Action::Freeze(false)).await.unwrap();
     assert_eq!(contents(&ca.store).await, expected);
     ca.reopen().await;
@@ -104,39 +109,39 @@ async fn a_commit_that_failed_is_never_seen_though_it_reached_sled() {
 
 #[tokio::test]
 async fn a_second_opener_is_turned_away() {
-    let ca = Fixture::new(Place::sled()).await;
-    let (open, compacted) = tokio::join!(ca.open(), compact(&ca.place.location));
+    let ca = Fixture::new(Site::sled()).await;
+    let (open, compacted) = tokio::join!(ca.open(), compact(&ca.site.location));
     assert!(matches!(open, Err(StoreError::Locked { .. })));
     assert!(matches!(compacted, Err(StoreError::Locked { .. })));
 }
 
 #[tokio::test]
 async fn what_an_interrupted_first_start_left_is_cleared_away() {
-    let (place, seal) = (Place::sled(), SealKey::generate().unwrap());
-    Store::open(&place.location, &seal).await.unwrap().close().await;
-    fs::write(place.file("store/conf"), [0xfe; 99]).unwrap();
-    assert!(!place.location.holds_ca().await.unwrap());
-    Fixture::new(place).await;
+    let (site, seal) = (Site::sled(), SealKey::generate().unwrap());
+    Store::open(&site.location, &seal).await.unwrap().close().await;
+    fs::write(site.file("store/conf"), [0xfe; 99]).unwrap();
+    assert!(!site.location.holds_ca().await.unwrap());
+    Fixture::new(site).await;
 }
 
 #[tokio::test]
 async fn the_largest_entries_stay_in_the_log_and_pruning_leaves_none_of_them() {
-    let mut ca = Fixture::new(Place::sled()).await;
+    let mut ca = Fixture::new(Site::sled()).await;
     let names: Vec<_> =
         (0..100).map(|n| format!("{0}.{0}.{0}.n{n}.test", "x".repeat(63))).collect();
     for second in 0..20 {
         ca.issue(&names.iter().map(String::as_str).collect::<Vec<_>>(), "a", second, 1).await;
     }
-    assert_eq!(fs::read_dir(ca.place.file("store/blobs")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(ca.site.file("store/blobs")).unwrap().count(), 0);
     let kept = ca.issue(&["a.test"], "a", 500, 100).await;
     assert_eq!(ca.store.prune(at(100)).await, Ok(40));
-    assert_eq!(fs::read_dir(ca.place.file("store/blobs")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(ca.site.file("store/blobs")).unwrap().count(), 0);
     let expected = contents(&ca.store).await;
     ca.store.close().await;
 
-    let (before, after) = compact(&ca.place.location).await.unwrap();
+    let (before, after) = compact(&ca.site.location).await.unwrap();
     assert!(after < before / 2, "from {before} to {after}");
-    let entries = Tree::open(&ca.place.file("store")).unwrap().rising(vec![], vec![0xff]).count();
+    let entries = Tree::open(&ca.site.file("store")).unwrap().rising(vec![], vec![0xff]).count();
     assert_eq!(entries, 4 + 5, "those of an empty store, and of one leaf with its event");
     ca.reopen().await;
     assert_eq!(contents(&ca.store).await, expected);
@@ -145,20 +150,19 @@ async fn the_largest_entries_stay_in_the_log_and_pruning_leaves_none_of_them() {
 
 #[tokio::test]
 async fn a_long_run_indexes_its_log_as_it_goes_and_readers_notice_nothing() {
-    let mut ca = Fixture::new(Place::sled()).await;
-    let indexes = |place: &Place| {
-        let names =
-            fs::read_dir(place.file("store")).unwrap().map(|file| file.unwrap().file_name());
+    let mut ca = Fixture::new(Site::sled()).await;
+    let indexes = |site: &Site| {
+        let names = fs::read_dir(site.file("store")).unwrap().map(|file| file.unwrap().file_name());
         names.filter(|name| name.to_string_lossy().starts_with("snap.")).collect::<Vec<_>>()
     };
-    let (first, at_start) = (ca.issue(&["a.test"], "a", 0, 1).await, indexes(&ca.place));
+    let (first, at_start) = (ca.issue(&["a.test"], "a", 0, 1).await, indexes(&ca.site));
     let long = "x".repeat(200_000);
     for second in 0..30 {
         let writing = ca.issue(&["a.test"], &long, second, 1);
         let (_, read) = tokio::join!(writing, ca.store.certificate(first.serial));
         assert!(read.unwrap().is_some());
     }
-    assert_ne!(indexes(&ca.place), at_start);
+    assert_ne!(indexes(&ca.site), at_start);
     ca.reopen().await;
     assert_eq!(list(&ca.store, CertificateQuery::default()).await.len(), 31);
 }
@@ -166,15 +170,15 @@ async fn a_long_run_indexes_its_log_as_it_goes_and_readers_notice_nothing() {
 /// The end-to-end tests open a store of each released format.
 #[tokio::test]
 async fn a_store_of_a_newer_format_does_not_open() {
-    let ca = Fixture::new(Place::sled()).await;
+    let ca = Fixture::new(Site::sled()).await;
     ca.store.close().await;
-    let tree = Tree::open(&ca.place.file("store")).unwrap();
+    let tree = Tree::open(&ca.site.file("store")).unwrap();
     let later = [migrations::STEPS, &[|_, _| Ok(())]].concat();
     migrations::run(&tree, &later).unwrap();
     drop(tree);
     let newer = StoreError::NewerFormat { what: "the store", found: 3, supported: 2 };
     assert_eq!(ca.open().await.err(), Some(newer.clone()));
-    assert_eq!(recover_authorities(&ca.place.location, &ca.seal).await, Err(newer));
+    assert_eq!(recover_authorities(&ca.site.location, &ca.seal).await, Err(newer));
 }
 
 #[test]
@@ -191,7 +195,7 @@ fn the_other_keys_of_format_1_do_not_move() {
 #[test]
 fn the_end_of_the_writer_is_noticed() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let ca = runtime.block_on(Fixture::new(Place::sled()));
+    let ca = runtime.block_on(Fixture::new(Site::sled()));
     assert!(ca.store.stopped().now_or_never().is_none());
     drop(runtime);
     assert!(ca.store.stopped().now_or_never().is_some());

@@ -21,9 +21,6 @@ use crate::store::{
     format::{self, Stored},
 };
 
-/// sled moves a page that outgrows a quarter of a log segment to a file that it never syncs.
-/// A page of values under 4 KB cannot.
-pub const CHUNK: usize = 3900;
 /// The default is 1 GiB. This holds the upper levels and every page that is being appended to.
 const CACHE_BYTES: u64 = 8 << 20;
 
@@ -154,7 +151,7 @@ impl Batch {
     /// Adds a key that is not in the tree.
     pub fn insert(&mut self, key: Vec<u8>, value: &impl Stored) -> Result<()> {
         let bytes = format::encode(value)?;
-        let mut chunks = bytes.chunks(CHUNK);
+        let mut chunks = bytes.chunks(keys::CHUNK_BYTES);
         let first = chunks.next().unwrap_or_default();
         let header = (self.commit, chunks.len());
         let mut value = postcard::to_extend(&header, Vec::with_capacity(first.len() + 16))

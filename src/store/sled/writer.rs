@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    engine::Tally,
     keys::{self, NO_SERIAL},
     packs::{self, Changes},
     reader::Reader,
@@ -21,6 +21,16 @@ use crate::{
     },
 };
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Tally {
+    /// The number of the last commit.
+    pub commit: u64,
+    /// Records and events.
+    pub entries: u64,
+}
+
+impl format::Stored for Tally {}
+
 pub struct Writer<'a> {
     reader: Reader<'a>,
     before: &'a format::Control,
@@ -34,13 +44,18 @@ pub struct Draft {
     pub control: Option<format::Control>,
     /// Whether more of it changed than the count of revocations.
     pub outdates_copy: bool,
+    pub revoked: Vec<Serial>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(reader: Reader<'a>, before: &'a format::Control, mut tally: Tally) -> Self {
         tally.commit += 1;
         let batch = Batch { commit: tally.commit, changes: Changes::new() };
-        Self { reader, before, draft: Draft { batch, tally, control: None, outdates_copy: false } }
+        Self {
+            reader,
+            before,
+            draft: Draft { batch, tally, control: None, outdates_copy: false, revoked: Vec::new() },
+        }
     }
 
     pub fn commit(&mut self, group: Group) -> Result<Vec<Result<()>>> {
@@ -67,6 +82,7 @@ impl<'a> Writer<'a> {
         for (serial, revocation) in &writes.revocations {
             let record = self.reader.record(*serial)?.ok_or(StoreError::NoSuchCertificate)?;
             self.revoke(&record, revocation)?;
+            self.draft.revoked.push(*serial);
         }
         let Some(head) = writes.head else { return Ok(()) };
         let (tree, draft) = (self.reader.tree, &mut self.draft);

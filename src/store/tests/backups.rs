@@ -7,12 +7,12 @@ use super::*;
 
 #[tokio::test]
 async fn a_ca_moves_from_sled_to_postgres_and_back_with_nothing_lost() {
-    let ca = Fixture::new(Place::sled()).await;
+    let ca = Fixture::new(Site::sled()).await;
     let records = ca.issue_many(600).await;
     for action in [
         revoke(&records[3], KeyCompromise),
         Action::AddToken(token("shop")),
-        set_authorities(&rotated(&ca.authorities), 1),
+        set_roots(&rotated(&ca.roots), 1),
         Action::Freeze(true),
     ] {
         ca.apply(action).await.unwrap();
@@ -20,13 +20,13 @@ async fn a_ca_moves_from_sled_to_postgres_and_back_with_nothing_lost() {
     let expected = contents(&ca.store).await;
 
     let mut file = backup(&ca.store).await;
-    for place in [Place::postgres(), Place::sled()] {
+    for site in [Site::postgres(), Site::sled()] {
         let seal = SealKey::generate().unwrap();
-        restore(&file, &place.location, &seal).await.unwrap();
-        let again = restore(&file, &place.location, &seal).await;
+        restore(&file, &site.location, &seal).await.unwrap();
+        let again = restore(&file, &site.location, &seal).await;
         assert!(matches!(again, Err(StoreError::Occupied(_))), "{again:?}");
 
-        let store = Store::open(&place.location, &seal).await.unwrap();
+        let store = Store::open(&site.location, &seal).await.unwrap();
         assert!(contents(&store).await == expected);
         let by_name = CertificateQuery { name: Some(name("many.test")), ..Default::default() };
         assert_eq!(list(&store, by_name).await.len(), 600);
@@ -40,8 +40,8 @@ async fn a_ca_moves_from_sled_to_postgres_and_back_with_nothing_lost() {
 
 #[tokio::test]
 async fn a_backup_holds_nothing_that_happened_after_it_began() {
-    for place in [Place::sled(), Place::postgres()] {
-        let ca = Fixture::new(place).await;
+    for site in [Site::sled(), Site::postgres()] {
+        let ca = Fixture::new(site).await;
         let records = ca.issue_many(600).await;
         ca.apply(revoke(&records[599], Superseded)).await.unwrap();
         let expected = contents(&ca.store).await;
@@ -55,7 +55,7 @@ async fn a_backup_holds_nothing_that_happened_after_it_began() {
         ca.store.prune(at(900)).await.unwrap();
         file.extend(stream.try_concat().await.unwrap());
 
-        let copy = Place::sled();
+        let copy = Site::sled();
         restore(&file, &copy.location, &ca.seal).await.unwrap();
         let store = Store::open(&copy.location, &ca.seal).await.unwrap();
         assert!(contents(&store).await == expected);
@@ -66,7 +66,7 @@ async fn a_backup_holds_nothing_that_happened_after_it_began() {
 
 #[tokio::test]
 async fn a_bad_file_or_passphrase_leaves_no_trace() {
-    let ca = Fixture::new(Place::sled()).await;
+    let ca = Fixture::new(Site::sled()).await;
     ca.issue_many(200).await;
     let file = backup(&ca.store).await;
     let wrong = Backup::open(Cursor::new(file.clone()), "wrong".to_owned().into()).await;
@@ -89,7 +89,7 @@ async fn a_bad_file_or_passphrase_leaves_no_trace() {
         without(5),
         without(plain.lines().count() - 1),
     ];
-    let (sled, mut postgres) = (Place::sled(), Place::postgres());
+    let (sled, mut postgres) = (Site::sled(), Site::postgres());
     for (case, bad) in bad_files.iter().enumerate() {
         for location in [&sled.location, &postgres.location] {
             let outcome = restore(bad, location, &ca.seal).await;
@@ -107,13 +107,13 @@ async fn a_bad_file_or_passphrase_leaves_no_trace() {
 
 #[tokio::test]
 async fn nobody_can_open_a_restored_store_until_it_is_published() {
-    let ca = Fixture::new(Place::sled()).await;
+    let ca = Fixture::new(Site::sled()).await;
     let file = backup(&ca.store).await;
-    for place in [Place::sled(), Place::postgres()] {
+    for site in [Site::sled(), Site::postgres()] {
         let backup = Backup::open(Cursor::new(file.clone()), passphrase()).await.unwrap();
-        let staged = backup.stage(&place.location, drop).await.unwrap();
+        let staged = backup.stage(&site.location, drop).await.unwrap();
         let restored = staged.seal(&ca.seal).await.unwrap();
-        let open = || Store::open(&place.location, &ca.seal);
+        let open = || Store::open(&site.location, &ca.seal);
         let early = tokio::time::timeout(Duration::from_millis(500), open()).await;
         assert!(!matches!(early, Ok(Ok(_))));
 
@@ -122,7 +122,7 @@ async fn nobody_can_open_a_restored_store_until_it_is_published() {
         // The attempt above may be finishing on a thread of its own.
         eventually("the store opens", async || {
             let Ok(store) = open().await else { return false };
-            store.control().await.unwrap().unwrap().tokens.len() == 2
+            store.control().await.unwrap().unwrap().tokens.live.len() == 2
         })
         .await;
     }

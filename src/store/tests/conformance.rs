@@ -7,10 +7,10 @@ use super::*;
 macro_rules! on_both {
     ($($test:ident),+ $(,)?) => {
         mod on_sled {
-            $(#[tokio::test] async fn $test() { super::$test(super::Place::sled()).await })+
+            $(#[tokio::test] async fn $test() { super::$test(super::Site::sled()).await })+
         }
         mod on_postgres {
-            $(#[tokio::test] async fn $test() { super::$test(super::Place::postgres()).await })+
+            $(#[tokio::test] async fn $test() { super::$test(super::Site::postgres()).await })+
         }
     };
 }
@@ -22,62 +22,62 @@ on_both!(
     a_record_is_whole_and_never_overwritten,
     revoking_lists_the_leaf_and_can_block_its_key,
     only_one_revocation_is_the_first,
+    an_update_holds_only_what_has_changed,
     listings_filter_and_page,
     the_audit_trail_filters_and_pages,
     pruning_takes_only_what_is_old,
     a_full_queue_refuses_the_excess_and_keeps_the_rest,
 );
 
-async fn a_ca_is_founded_once_and_opens_only_with_its_seal_key(place: Place) {
-    let (location, seal) = (&place.location, SealKey::generate().unwrap());
+async fn a_ca_is_founded_once_and_opens_only_with_its_seal_key(site: Site) {
+    let (location, seal) = (&site.location, SealKey::generate().unwrap());
     assert!(!location.holds_ca().await.unwrap());
     let store = Store::open(location, &seal).await.unwrap();
     assert!(store.control().await.unwrap().is_none());
-    assert_eq!(store.control_version().await, Ok(0));
+    assert_eq!(store.head().await.map(|head| head.version), Ok(0));
     assert!(!location.holds_ca().await.unwrap());
 
-    let (first, second) = (authorities(), authorities());
+    let (first, second) = (roots(), roots());
     let outcomes = join_all([&first, &second].map(|it| store.commit(change(found(it))))).await;
     assert_eq!(outcomes, [Ok(()), Err(StoreError::Stale)]);
     assert!(location.holds_ca().await.unwrap());
     assert!(store.size().await.unwrap() > 0);
     store.close().await;
-    assert!(matches!(store.control_version().await, Err(StoreError::Unavailable(_))));
+    assert!(matches!(store.head().await.map(|head| head.version), Err(StoreError::Unavailable(_))));
 
     let other = Store::open(location, &SealKey::generate().unwrap()).await;
     assert_eq!(other.err(), Some(StoreError::WrongSealKey));
     let control = Store::open(location, &seal).await.unwrap().control().await.unwrap().unwrap();
-    assert_eq!(control.authorities.bundle().pem(), first.bundle().pem());
-    assert_eq!((control.version, control.authorities_version), (1, 1));
-    assert_eq!(control.tokens, [token("admin")]);
+    assert_eq!(control.roots.authorities.bundle().pem(), first.authorities.bundle().pem());
+    assert_eq!((control.head.version, control.head.authorities_version), (1, 1));
+    assert_eq!(control.tokens.live, [token("admin")]);
 }
 
-async fn authorities_change_by_compare_and_swap(place: Place) {
-    let mut ca = Fixture::new(place).await;
+async fn authorities_change_by_compare_and_swap(site: Site) {
+    let mut ca = Fixture::new(site).await;
     // Enough of them to need several chunks, and then fewer again.
-    let many = (0..5).fold(ca.authorities.clone(), |it, _| rotated(&it));
+    let many = (0..5).fold(ca.roots.clone(), |it, _| rotated(&it));
     let late = ca.record(&["late.test"], "a", 0, 100);
-    let changes =
-        [change(set_authorities(&many, 1)), change(set_authorities(&many, 1)), issue(&late)];
+    let changes = [change(set_roots(&many, 1)), change(set_roots(&many, 1)), issue(&late)];
     let outcomes = join_all(changes.map(|change| ca.store.commit(change))).await;
     assert_eq!(outcomes, [Ok(()), Err(StoreError::Stale), Err(StoreError::Stale)]);
     assert!(ca.store.certificate(late.serial).await.unwrap().is_none());
     assert_eq!(audit(&ca.store, Default::default()).await, []);
 
-    for (expected, version) in [(many, 2), (ca.authorities.clone(), 3)] {
+    for (expected, version) in [(many, 2), (ca.roots.clone(), 3)] {
         if version == 3 {
-            ca.apply(set_authorities(&expected, 2)).await.unwrap();
+            ca.apply(set_roots(&expected, 2)).await.unwrap();
         }
         ca.reopen().await;
         let control = ca.store.control().await.unwrap().unwrap();
-        assert_eq!(control.authorities_version, version);
+        assert_eq!(control.head.authorities_version, version);
         let encoded = |it| format::encode(&format::Authorities::from(it)).unwrap();
-        assert_eq!(encoded(&control.authorities), encoded(&expected));
+        assert_eq!(encoded(&control.roots), encoded(&expected));
     }
 }
 
-async fn tokens_come_and_go_and_a_freeze_stops_writes(place: Place) {
-    let mut ca = Fixture::new(place).await;
+async fn tokens_come_and_go_and_a_freeze_stops_writes(site: Site) {
+    let mut ca = Fixture::new(site).await;
     let changed = Token { role: Role::Admin, ..token("admin") };
     let delete =
         |name: &str, keep_admin_at| Action::DeleteToken { name: name.into(), keep_admin_at };
@@ -98,8 +98,11 @@ async fn tokens_come_and_go_and_a_freeze_stops_writes(place: Place) {
 
     ca.reopen().await;
     let control = ca.store.control().await.unwrap().unwrap();
-    assert_eq!(control.tokens, [changed, token("shop")]);
-    assert_eq!((control.version, control.authorities_version, control.frozen), (6, 1, true));
+    assert_eq!(control.tokens.live, [changed, token("shop")]);
+    assert_eq!(
+        (control.head.version, control.head.authorities_version, control.head.frozen),
+        (6, 1, true)
+    );
     let record = ca.record(&["a.test"], "a", 0, 100);
     assert_eq!(ca.store.commit(issue(&record)).await, Err(StoreError::Frozen));
     ca.store
@@ -109,8 +112,8 @@ async fn tokens_come_and_go_and_a_freeze_stops_writes(place: Place) {
     assert_eq!(ca.store.commit(issue(&record)).await, Ok(()));
 }
 
-async fn a_record_is_whole_and_never_overwritten(place: Place) {
-    let mut ca = Fixture::new(place).await;
+async fn a_record_is_whole_and_never_overwritten(site: Site) {
+    let mut ca = Fixture::new(site).await;
     let names: Vec<_> =
         (0..100).map(|n| format!("{0}.{0}.{0}.n{n}.test", "x".repeat(63))).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
@@ -133,8 +136,8 @@ async fn a_record_is_whole_and_never_overwritten(place: Place) {
     assert_eq!(audit(&ca.store, Default::default()).await, issue(&record).events);
 }
 
-async fn revoking_lists_the_leaf_and_can_block_its_key(place: Place) {
-    let mut ca = Fixture::new(place).await;
+async fn revoking_lists_the_leaf_and_can_block_its_key(site: Site) {
+    let mut ca = Fixture::new(site).await;
     let short = ca.issue(&["a.test"], "a", 0, 100).await;
     let long = ca.issue(&["a.test"], "a", 1, 200).await;
     ca.issue(&["a.test"], "a", 2, 300).await;
@@ -151,7 +154,7 @@ async fn revoking_lists_the_leaf_and_can_block_its_key(place: Place) {
     assert_eq!(ca.apply(revoke(&unknown, Superseded)).await, Err(StoreError::NoSuchCertificate));
 
     ca.reopen().await;
-    assert_eq!(ca.store.control().await.unwrap().unwrap().revocations, 4);
+    assert_eq!(ca.store.control().await.unwrap().unwrap().head.revocations, 4);
     let read = ca.store.certificate(long.serial).await.unwrap().unwrap();
     assert_eq!(read.revocation, Some(revocation(KeyCompromise)));
     let crl = async |authority, time| {
@@ -166,8 +169,8 @@ async fn revoking_lists_the_leaf_and_can_block_its_key(place: Place) {
     assert_eq!(ca.store.commit(same_key(&short)).await, Ok(()));
 }
 
-async fn only_one_revocation_is_the_first(place: Place) {
-    let ca = Fixture::new(place).await;
+async fn only_one_revocation_is_the_first(site: Site) {
+    let ca = Fixture::new(site).await;
     let serial = ca.issue(&["a.test"], "a", 0, 100).await.serial;
     let first = |reason| {
         let revocation = revocation(reason);
@@ -180,8 +183,8 @@ async fn only_one_revocation_is_the_first(place: Place) {
     assert_eq!(read.revocation, Some(revocation(KeyCompromise)));
 }
 
-async fn listings_filter_and_page(place: Place) {
-    let ca = Fixture::new(place).await;
+async fn listings_filter_and_page(site: Site) {
+    let ca = Fixture::new(site).await;
     let records = [
         ca.issue(&["web.shop.test", "10.0.0.1"], "shop", 0, 400).await,
         ca.issue(&["*.shop.test"], "admin", 10, 90).await,
@@ -239,8 +242,8 @@ async fn listings_filter_and_page(place: Place) {
     assert_eq!(ca.store.expiring(authority, at(400)..at(0), None, 9).await.unwrap(), []);
 }
 
-async fn the_audit_trail_filters_and_pages(place: Place) {
-    let ca = Fixture::new(place).await;
+async fn the_audit_trail_filters_and_pages(site: Site) {
+    let ca = Fixture::new(site).await;
     let nanos = |count| at(10) + SignedDuration::from_nanos(count);
     let events = vec![
         event(at(0), "a", &[name("*.shop.test")]),
@@ -276,8 +279,27 @@ async fn the_audit_trail_filters_and_pages(place: Place) {
     assert_eq!(audit(&ca.store, rare).await, events[1..2]);
 }
 
-async fn pruning_takes_only_what_is_old(place: Place) {
-    let ca = Fixture::new(place).await;
+async fn an_update_holds_only_what_has_changed(site: Site) {
+    let ca = Fixture::new(site).await;
+    let records = ca.issue_many(2).await;
+    let mut known = ca.store.head().await.unwrap();
+    assert!(ca.store.update_since(known).await.unwrap().is_none());
+    for (action, expected) in [
+        (revoke(&records[0], Superseded), (false, false, vec![records[0].serial])),
+        (Action::AddToken(token("shop")), (false, true, vec![])),
+        (revoke(&records[1], Superseded), (false, false, vec![records[1].serial])),
+        (set_roots(&rotated(&ca.roots), 1), (true, true, vec![])),
+    ] {
+        ca.apply(action).await.unwrap();
+        let Update { head, roots, tokens, revoked } =
+            ca.store.update_since(known).await.unwrap().unwrap();
+        assert_eq!((roots.is_some(), tokens.is_some(), revoked.unwrap()), expected);
+        known = head;
+    }
+}
+
+async fn pruning_takes_only_what_is_old(site: Site) {
+    let ca = Fixture::new(site).await;
     let records = ca.issue_many(400).await;
     let foreign = Record { authority: AuthorityId([0xff; 8]), ..ca.record(&["a.test"], "a", 0, 9) };
     ca.store.commit(issue(&foreign)).await.unwrap();
@@ -301,8 +323,8 @@ async fn pruning_takes_only_what_is_old(place: Place) {
     assert_eq!(ca.store.commit(issue(&records[1])).await, Ok(()), "no index entry is left over");
 }
 
-async fn a_full_queue_refuses_the_excess_and_keeps_the_rest(place: Place) {
-    let ca = Fixture::new(place).await;
+async fn a_full_queue_refuses_the_excess_and_keeps_the_rest(site: Site) {
+    let ca = Fixture::new(site).await;
     let note = |n| Change { events: vec![event(at(n as i64), "a", &[])], ..change(Action::None) };
     // Unconstrained, all of them arrive before the writer has its turn.
     let flood = join_all((0..queue::CAPACITY + 10).map(|n| ca.store.commit(note(n))));

@@ -16,19 +16,20 @@ use tempfile::TempDir;
 use self::database::{Database, PASSWORD};
 use super::*;
 use crate::{
-    pki::{self, Issuer, KeyAlgorithm, Leaf, Name, Names, PrivateKey, RevocationReason},
+    keys::KeyHandle,
+    pki::{self, KeyAlgorithm, Name, RevocationReason, TestCa},
     policy::{Role, Token},
     rotation::{Authorities, Authority},
 };
 
 /// An empty place for a store, which lasts until it is dropped.
-pub struct Place {
+pub struct Site {
     pub location: Location,
     _dir: Option<TempDir>,
     database: Option<Database>,
 }
 
-impl Place {
+impl Site {
     pub fn sled() -> Self {
         let dir = TempDir::new().unwrap();
         let location = Location::Sled { data_dir: dir.path().join("data") };
@@ -56,20 +57,20 @@ impl Place {
 pub struct Fixture {
     pub store: Store,
     pub seal: SealKey,
-    pub authorities: Authorities,
-    pub place: Place,
+    pub roots: Roots,
+    pub site: Site,
 }
 
 impl Fixture {
-    pub async fn new(place: Place) -> Self {
-        let (seal, authorities) = (SealKey::generate().unwrap(), authorities());
-        let store = Store::open(&place.location, &seal).await.unwrap();
-        store.commit(change(found(&authorities))).await.unwrap();
-        Self { store, seal, authorities, place }
+    pub async fn new(site: Site) -> Self {
+        let (seal, roots) = (SealKey::generate().unwrap(), roots());
+        let store = Store::open(&site.location, &seal).await.unwrap();
+        store.commit(change(found(&roots))).await.unwrap();
+        Self { store, seal, roots, site }
     }
 
     pub async fn open(&self) -> Result<Store> {
-        Store::open(&self.place.location, &self.seal).await
+        Store::open(&self.site.location, &self.seal).await
     }
 
     pub async fn reopen(&mut self) {
@@ -83,21 +84,11 @@ impl Fixture {
 
     /// A leaf issued at [`at`]`(issued)` for `life` seconds, with a key of its own.
     pub fn record(&self, names: &[&str], requester: &str, issued: i64, life: i64) -> Record {
-        let key = PrivateKey::generate(KeyAlgorithm::default()).unwrap();
-        let serial = Serial::generate(at(issued)).unwrap();
-        let active = self.authorities.active();
-        let leaf = Leaf {
-            serial,
-            key: key.public_key(),
-            names: &Names::new(names.iter().map(|text| name(text))).unwrap(),
-            not_before: at(issued),
-            not_after: at(issued + life),
-            client_auth: false,
-        };
+        let (certificate, _) = signer(&self.roots).leaf(names, at(issued), at(issued + life));
         Record {
-            serial,
-            certificate: active.issuer.as_ref().unwrap().sign_leaf(&leaf).unwrap(),
-            authority: active.id,
+            serial: certificate.serial().unwrap(),
+            certificate,
+            authority: self.roots.authorities.active().id,
             requester: requester.into(),
             issued_at: at(issued),
             generation: 7,
@@ -131,19 +122,28 @@ fn name(text: &str) -> Name {
     text.parse().unwrap()
 }
 
-fn root() -> Authority {
-    let lifetime = SignedDuration::from_hours(24 * 365);
-    Authority::generated(Issuer::new_root(KeyAlgorithm::default(), at(0), lifetime).unwrap(), at(0))
+fn root() -> (Authority, KeyHandle) {
+    let ca = TestCa::root(KeyAlgorithm::default(), at(0), SignedDuration::from_hours(24 * 365));
+    (Authority::generated(ca.certificate, at(0)), KeyHandle::Software(ca.key))
 }
 
-pub fn authorities() -> Authorities {
-    Authorities::found(hex::encode(pki::random::<8>().unwrap()), root(), at(0))
+pub fn signer(roots: &Roots) -> TestCa {
+    let active = roots.authorities.active();
+    let KeyHandle::Software(key) = roots.keys.get(active.id).unwrap().clone();
+    TestCa { certificate: active.certificate.clone(), key }
+}
+
+pub fn roots() -> Roots {
+    let (root, key) = root();
+    Roots::new(Authorities::found(hex::encode(pki::random::<8>().unwrap()), root, at(0)), [&key])
 }
 
 /// After a rotation: two keys, and a cross-certificate.
-pub fn rotated(authorities: &Authorities) -> Authorities {
-    let prepared = authorities.prepare(root(), false, at(1)).unwrap();
-    prepared.confirm(at(2)).unwrap().switch(at(3)).unwrap()
+pub fn rotated(roots: &Roots) -> Roots {
+    let (root, key) = root();
+    let cross = signer(roots).cross_sign(&root.certificate, at(3));
+    let confirmed = roots.authorities.prepare(root, false, at(1)).unwrap().confirm(at(2)).unwrap();
+    Roots::new(confirmed.switch(Some(cross), at(3)).unwrap(), roots.keys.iter().chain([&key]))
 }
 
 pub fn token(name: &str) -> Token {
@@ -178,12 +178,12 @@ pub fn change(action: Action) -> Change {
     Change { action, events: Vec::new(), despite_freeze: false }
 }
 
-pub fn found(authorities: &Authorities) -> Action {
-    Action::Found { authorities: authorities.clone(), token: token("admin") }
+pub fn found(roots: &Roots) -> Action {
+    Action::Found { roots: roots.clone(), token: token("admin") }
 }
 
-pub fn set_authorities(authorities: &Authorities, expected_version: u64) -> Action {
-    Action::SetAuthorities { authorities: authorities.clone(), expected_version }
+pub fn set_roots(roots: &Roots, expected_version: u64) -> Action {
+    Action::SetRoots { roots: roots.clone(), expected_version }
 }
 
 /// With its audit event, under the first version of the authorities.
@@ -244,20 +244,13 @@ pub fn serials<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<Serial>
 /// All that a store holds, in a form that can be compared.
 pub async fn contents(store: &Store) -> impl PartialEq + std::fmt::Debug + use<> {
     let control = store.control().await.unwrap().unwrap();
-    let authorities = serde_json::to_string(&format::Authorities::from(&control.authorities));
+    let authorities = serde_json::to_string(&format::Authorities::from(&control.roots));
     let record = |record: Record| {
         (format::encode(&format::Record::from(&record)).unwrap(), record.revocation)
     };
     let records: Vec<_> = list(store, Default::default()).await.into_iter().map(record).collect();
     let events = audit(store, Default::default()).await;
-    (
-        authorities.unwrap(),
-        control.tokens,
-        control.deleted_tokens,
-        control.revocations,
-        records,
-        events,
-    )
+    (authorities.unwrap(), control.tokens, control.head.revocations, records, events)
 }
 
 pub async fn eventually(what: &str, check: impl AsyncFn() -> bool) {

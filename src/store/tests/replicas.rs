@@ -9,19 +9,18 @@ use futures::FutureExt;
 use sqlx::{Connection, Executor, PgConnection};
 
 use super::*;
-use crate::{rotation::Publication, store::postgres::migrations::STEPS};
+use crate::{rotation::PublisherReport, store::postgres::migrations::STEPS};
 
 #[tokio::test]
 async fn replicas_that_start_together_agree_on_one_root_and_hear_of_changes() {
-    let (place, seal) = (Place::postgres(), SealKey::generate().unwrap());
-    let stores = join_all((0..5).map(|_| Store::open(&place.location, &seal))).await;
+    let (site, seal) = (Site::postgres(), SealKey::generate().unwrap());
+    let stores = join_all((0..5).map(|_| Store::open(&site.location, &seal))).await;
     let stores: Vec<_> = stores.into_iter().map(Result::unwrap).collect();
-    let outcomes = join_all(stores.iter().map(|it| it.commit(change(found(&authorities()))))).await;
+    let outcomes = join_all(stores.iter().map(|it| it.commit(change(found(&roots()))))).await;
     assert_eq!(outcomes.iter().filter(|it| **it == Err(StoreError::Stale)).count(), 4);
 
-    let next = rotated(&stores[0].control().await.unwrap().unwrap().authorities);
-    let outcomes =
-        join_all(stores.iter().map(|it| it.commit(change(set_authorities(&next, 1))))).await;
+    let next = rotated(&stores[0].control().await.unwrap().unwrap().roots);
+    let outcomes = join_all(stores.iter().map(|it| it.commit(change(set_roots(&next, 1))))).await;
     assert_eq!(outcomes.iter().filter(|it| **it == Err(StoreError::Stale)).count(), 4);
 
     // At most a few notices are pending, so most of these rounds need a real one.
@@ -29,11 +28,11 @@ async fn replicas_that_start_together_agree_on_one_root_and_hear_of_changes() {
         stores[0].commit(change(Action::AddToken(token(&format!("t{round}"))))).await.unwrap();
         tokio::time::timeout(Duration::from_secs(60), stores[1].changed()).await.unwrap();
     }
-    assert_eq!(stores[1].control_version().await, Ok(12));
+    assert_eq!(stores[1].head().await.map(|head| head.version), Ok(12));
 
     assert!(stores[1].shared().await.unwrap().is_none());
     for generation in [1, 2] {
-        let publication = Publication {
+        let publication = PublisherReport {
             generation,
             publisher: "a".into(),
             reported_at: at(0),
@@ -48,8 +47,8 @@ async fn replicas_that_start_together_agree_on_one_root_and_hear_of_changes() {
 
 #[tokio::test]
 async fn a_leaf_that_waits_behind_a_change_of_authorities_is_refused() {
-    let mut ca = Fixture::new(Place::postgres()).await;
-    let Location::Postgres { url, password } = &ca.place.location else { unreachable!() };
+    let mut ca = Fixture::new(Site::postgres()).await;
+    let Location::Postgres { url, password } = &ca.site.location else { unreachable!() };
     let options = postgres::options(url, password.as_ref()).unwrap();
     let mut rival = PgConnection::connect_with(&options).await.unwrap();
     let change =
@@ -57,7 +56,7 @@ async fn a_leaf_that_waits_behind_a_change_of_authorities_is_refused() {
     rival.execute(change).await.unwrap();
 
     let leaf = issue(&ca.record(&["a.test"], "a", 0, 100));
-    let database = &*ca.place.database();
+    let database = &*ca.site.database();
     let release = async {
         let waiting =
             async || database.sql("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1";
@@ -69,77 +68,69 @@ async fn a_leaf_that_waits_behind_a_change_of_authorities_is_refused() {
 
 #[tokio::test]
 async fn a_paused_replica_does_not_hold_up_a_rotation() {
-    let ca = Fixture::new(Place::postgres()).await;
-    let Location::Postgres { url, password } = &ca.place.location else { unreachable!() };
+    let ca = Fixture::new(Site::postgres()).await;
+    let Location::Postgres { url, password } = &ca.site.location else { unreachable!() };
     let pool = postgres::link::pool(postgres::options(url, password.as_ref()).unwrap());
     let mut paused = postgres::link::Link::new(&pool).await.unwrap();
     paused.begin("BEGIN; LOCK ca_control IN ROW SHARE MODE").await.unwrap();
 
-    ca.apply(set_authorities(&rotated(&ca.authorities), 1)).await.unwrap();
+    ca.apply(set_roots(&rotated(&ca.roots), 1)).await.unwrap();
     assert!(matches!(paused.commit().await, Err(StoreError::Unavailable(_))));
 }
 
 #[tokio::test]
 async fn it_is_unavailable_while_the_database_is_away_or_read_only_and_then_recovers() {
-    let mut ca = Fixture::new(Place::postgres()).await;
-    ca.place.database().resume(&["synchronous_commit=off", "wal_writer_delay=10s"]);
+    let mut ca = Fixture::new(Site::postgres()).await;
+    ca.site.database().resume(&["synchronous_commit=off", "wal_writer_delay=10s"]);
     let before = ca.issue(&["a.test"], "a", 0, 100).await;
-    ca.place.database().stop();
+    ca.site.database().stop();
     let during = ca.record(&["a.test"], "a", 1, 100);
     let unavailable = |outcome| matches!(outcome, Err(StoreError::Unavailable(_)));
     let (write, read, open) =
-        tokio::join!(ca.store.commit(issue(&during)), ca.store.control_version(), ca.open());
+        tokio::join!(ca.store.commit(issue(&during)), ca.store.head(), ca.open());
     assert!(unavailable(write) && unavailable(read.map(drop)) && unavailable(open.map(drop)));
 
-    ca.place.database().resume(&["default_transaction_read_only=on"]);
-    assert!(unavailable(ca.store.control_version().await.map(drop)));
+    ca.site.database().resume(&["default_transaction_read_only=on"]);
+    assert!(unavailable(ca.store.head().await.map(drop)));
     assert!(unavailable(ca.store.commit(issue(&during)).await));
 
-    ca.place.database().resume(&[]);
+    ca.site.database().resume(&[]);
     let after = ca.issue(&["a.test"], "a", 2, 100).await;
     assert_eq!(serials(&list(&ca.store, Default::default()).await), serials([&after, &before]));
 }
 
 #[tokio::test]
 async fn a_store_of_each_format_opens_and_a_newer_one_does_not() {
-    let (mut place, seal) = (Place::postgres(), SealKey::generate().unwrap());
+    let (mut site, seal) = (Site::postgres(), SealKey::generate().unwrap());
     for format in 0..=STEPS.len() {
-        place.database().sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
-        let Location::Postgres { url, password } = &place.location else { unreachable!() };
+        site.database().sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+        let Location::Postgres { url, password } = &site.location else { unreachable!() };
         let pool = postgres::link::pool(postgres::options(url, password.as_ref()).unwrap());
         let mut link = postgres::link::Link::new(&pool).await.unwrap();
         postgres::migrations::run(&mut link, &STEPS[..format]).await.unwrap();
 
-        let store = Store::open(&place.location, &seal).await.unwrap();
-        store.commit(change(found(&authorities()))).await.unwrap();
-        let applied = place.database().sql("SELECT count(*) FROM ca_migrations");
+        let store = Store::open(&site.location, &seal).await.unwrap();
+        store.commit(change(found(&roots()))).await.unwrap();
+        let applied = site.database().sql("SELECT count(*) FROM ca_migrations");
         assert_eq!(applied, STEPS.len().to_string());
     }
-    place.database().sql("INSERT INTO ca_migrations VALUES (99)");
-    assert!(place.location.holds_ca().await.unwrap());
-    let error = Store::open(&place.location, &seal).await.err();
+    site.database().sql("INSERT INTO ca_migrations VALUES (99)");
+    assert!(site.location.holds_ca().await.unwrap());
+    let error = Store::open(&site.location, &seal).await.err();
     assert!(matches!(error, Some(StoreError::NewerFormat { found: 99, .. })), "{error:?}");
 }
 
 #[tokio::test]
 async fn tls_is_verified_and_a_wrong_password_is_named_but_not_shown() {
-    let mut ca = Fixture::new(Place::postgres()).await;
+    let mut ca = Fixture::new(Site::postgres()).await;
     let (now, hour) = (Timestamp::now(), SignedDuration::from_hours(1));
-    let root = Issuer::new_root(KeyAlgorithm::default(), now, hour).unwrap();
-    let key = PrivateKey::generate(KeyAlgorithm::default()).unwrap();
-    let leaf = Leaf {
-        serial: Serial::generate(now).unwrap(),
-        key: key.public_key(),
-        names: &Names::new([name("127.0.0.1")]).unwrap(),
-        not_before: now - hour,
-        not_after: now + hour,
-        client_auth: false,
-    };
-    let database = ca.place.database();
+    let root = TestCa::new();
+    let (leaf, key) = root.leaf(&["127.0.0.1"], now - hour, now + hour);
+    let database = ca.site.database();
     let owner = fs::metadata(database.file("data")).unwrap().uid();
     for (file, pem) in [
-        ("root.crt", root.certificate().to_pem()),
-        ("data/server.crt", root.sign_leaf(&leaf).unwrap().to_pem()),
+        ("root.crt", root.certificate.to_pem()),
+        ("data/server.crt", leaf.to_pem()),
         ("data/server.key", key.to_pem().to_string()),
     ] {
         fs::write(database.file(file), pem).unwrap();
@@ -154,7 +145,10 @@ async fn tls_is_verified_and_a_wrong_password_is_named_but_not_shown() {
         let password = Some(password.to_owned().into());
         Store::open(&Location::Postgres { url: url.into(), password }, &ca.seal).await
     };
-    assert_eq!(open(&trusting, *PASSWORD).await.unwrap().control_version().await, Ok(1));
+    assert_eq!(
+        open(&trusting, *PASSWORD).await.unwrap().head().await.map(|head| head.version),
+        Ok(1)
+    );
     for (url, password, cause) in
         [(&verified, *PASSWORD, "certificate"), (&trusting, "hunter2", "password authentication")]
     {
@@ -167,7 +161,7 @@ async fn tls_is_verified_and_a_wrong_password_is_named_but_not_shown() {
 
 #[tokio::test]
 async fn the_end_of_the_listener_is_noticed() {
-    let ca = Fixture::new(Place::postgres()).await;
+    let ca = Fixture::new(Site::postgres()).await;
     assert!(ca.store.stopped().now_or_never().is_none());
     ca.store.close().await;
     tokio::time::timeout(Duration::from_secs(60), ca.store.stopped()).await.unwrap();

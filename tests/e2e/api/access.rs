@@ -72,7 +72,8 @@ fn a_requester_gets_and_sees_only_what_is_its_own() {
     let serial = || other.serial.clone();
     assert_eq!(shop.certificates(Default::default()), std::slice::from_ref(&own));
     let theirs = ListCertificatesRequest { requester: "wide".into(), ..Default::default() };
-    assert!(!shop.list_certificates(theirs).is_ok_and(|page| page.certificates.contains(&other)));
+    assert_eq!(admin.certificates(theirs.clone()), std::slice::from_ref(&other));
+    assert_eq!(shop.certificates(theirs), []);
     refused(shop.get_certificate(GetCertificateRequest { serial: serial() }), Code::NotFound);
     refused(shop.revoke(&serial(), RevocationReason::Unspecified), Code::NotFound);
     let renewal = RenewCertificateRequest { serial: serial(), ..Default::default() };

@@ -88,3 +88,23 @@ fn a_replica_with_the_wrong_secrets_refuses_to_start_and_shows_none() {
     let help = first.command(&["serve", "--help"]).env("SERVICE_CA_STORE", &wrong).run().ok();
     assert!(!log.contains("hunter2") && !help.contains("hunter2"));
 }
+
+#[test]
+fn a_stream_hears_of_a_revocation_and_a_deleted_token_at_another_replica() {
+    use service_ca::proto::{DeleteTokenRequest, RevocationReason, WatchCertificateRequest};
+
+    use crate::api::client::{Client, next, refused, requester};
+
+    let database = Database::start();
+    let [a, b] = [(); 2].map(|()| replica(&database).start());
+    let holder = Client::with_new_token(&a, requester("shop", &["*.test"]));
+    let request =
+        WatchCertificateRequest { dns_names: vec!["a.test".into()], ..Default::default() };
+    let mut stream = holder.watch_certificate(request).unwrap();
+    let first = next(&mut stream).unwrap().certificate.unwrap();
+
+    Client::admin(&b).revoke(&first.serial, RevocationReason::Superseded).unwrap();
+    assert_ne!(next(&mut stream).unwrap().certificate.unwrap().serial, first.serial);
+    Client::admin(&b).delete_token(DeleteTokenRequest { name: "shop".into() }).unwrap();
+    refused(next(&mut stream), tonic::Code::Unauthenticated);
+}

@@ -33,12 +33,16 @@ fn no_other_store_overwrites_the_clusters_ca() {
         throughout(Duration::from_secs(1), "nothing is written", || writes() == before);
     };
     let behind = behind.spawn();
-    behind.wait_for_log("behind");
-    let refusal = behind
-        .grpcurl("CertificateService/IssueCertificate", json!({"dnsNames": ["a.test"]}))
-        .unwrap_err();
-    assert_eq!(refusal.code, "Unavailable");
-    assert_waits(behind, "behind");
+    behind.wait_for_log("this store is behind the cluster");
+    // grpcurl says Unavailable of a closed port too, so only the message shows who refused.
+    eventually("the CA refuses because it is behind", || {
+        let request = json!({"dnsNames": ["a.test"]});
+        let refusal = behind.grpcurl("CertificateService/IssueCertificate", request).unwrap_err();
+        let is_halt =
+            refusal.code == "Unavailable" && refusal.message.contains("is behind the cluster");
+        is_halt.then_some(()).ok_or(refusal)
+    });
+    assert_waits(behind, "this store is behind the cluster");
 
     let mut other = Service::start(&[]);
     other.set_env("SERVICE_CA_KUBECONFIG", &kubeconfig);

@@ -221,6 +221,9 @@ fn bad_options_are_explained(plane: &ControlPlane, service: &Service) {
         plane.delete("Service", name);
     }
     assert_eq!(issued(service, name), 0);
+    let refusals = service.cli(&["audit", "--refused", "--name", "web.shop.svc", "-o", "csv"]).ok();
+    let actor = format!("system:service:{}", name.replace('/', ":"));
+    assert!(refusals.contains(&actor) && refusals.contains("--allowed-extra-names"), "{refusals}");
 
     plane.create(service_object("service-ca/service-ca-twin", json!({})));
     eventually("a Service beside the CA's own", || {

@@ -50,7 +50,16 @@ fn what_an_imported_ca_revoked_stays_revoked() {
     for ca in ["stranger", "namesake"] {
         openssl_ca(&shop, ca, &format!("-gencrl -out {ca}.crl"));
     }
+    let indirect =
+        "[indirect]\nissuingDistributionPoint=critical,@point\n[point]\nindirectCRL=TRUE\n";
+    shop.write("config", shop.text("config").replace("namesake", "ca") + indirect);
+    shop.run("openssl ca -config config -gencrl -crlexts indirect -out indirect.crl");
+    let dates = "-crl_lastupdate 20200101000000Z -crl_nextupdate 20200108000000Z";
+    openssl_ca(&shop, "ca", &format!("-gencrl {dates} -out stale.crl"));
+    let stale = import(&service, &shop, "--cert @ca.pem --key @ca.key --crl @stale.crl --dry-run");
+    says(stale.stderr, "was due to be replaced at 2020-01-08");
     for (file, cause) in [
+        ("indirect.crl", "an indirect CRL"),
         ("stranger.crl", "neither this CA nor one above it"),
         ("namesake.crl", "signed with another key"),
         ("ca.crt", "no CRL found, only a certificate"),
@@ -109,7 +118,7 @@ fn a_root_comes_back_only_with_its_crl_for_the_leaked_intermediate() {
     openssl_ca(&shop, "root", "-revoke leaked.crt -crl_reason CACompromise");
     openssl_ca(&shop, "root", "-gencrl -out root.crl");
     let leaked = allowing("--cert @leaked.pem --key @leaked.key");
-    says(import(&service, &shop, &leaked).failure(), "never trusted again");
+    says(import(&service, &shop, &leaked).failure(), "revokes \"CN=leaked\"");
     says(import(&service, &shop, &allowing(next)).stderr, "clients that ignore CRLs");
 
     service.restart();
@@ -122,11 +131,13 @@ fn a_root_comes_back_only_with_its_crl_for_the_leaked_intermediate() {
         "{verdict}"
     );
     says(cli(&service, "audit --action import").ok(), "allowed again");
-    says(import(&service, &shop, &leaked).failure(), "never trusted again");
+    let leaked = "--cert @leaked.pem --key @leaked.key --allow-dropped-root";
+    says(import(&service, &shop, leaked).failure(), "never trusted again");
 
     // The exception was for one leak.
     cli(&service, "rotate --compromised --yes").ok();
     wait_until_published(&service, false);
+    assert_eq!(status(&service)["warnings"], serde_json::json!([]));
     let third = allowing("--cert @third.pem --key @third.key");
     says(import(&service, &shop, &third).failure(), "CN=next");
 }

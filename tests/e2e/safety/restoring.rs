@@ -255,3 +255,34 @@ fn no_root_retires_for_want_of_the_records_that_a_backup_lacks() {
     eventually("the old root retires", || !restored.bundle().contains(&first.bundle()));
     assert!(restored_at.elapsed() >= Duration::from_secs(20));
 }
+
+#[test]
+fn a_certificate_whose_record_was_lost_is_replaced_in_its_secret_and_can_be_revoked() {
+    let site = Site::new();
+    let first = site.empty().start();
+    site.back_up(&first);
+    site.plane.kubectl(&["create", "service", "clusterip", "web", "--tcp=443"]);
+    let annotation = "service.beta.openshift.io/serving-cert-secret-name=tls";
+    site.plane.kubectl(&["annotate", "service", "web", annotation]);
+    let secret = eventually("the Secret", || site.plane.find("Secret", "default/tls"));
+    let lost = Client::admin(&first).issued(named(&["lost.test"]));
+    let foreign = Client::admin(&Service::start(&[])).issued(named(&["foreign.test"]));
+    first.terminate();
+
+    let restored = site.restored(site.empty()).start();
+    eventually("its successor", || {
+        site.plane.get("Secret", "default/tls")["data"] != secret["data"]
+    });
+    create_token(&restored, "shop", "");
+    fs::write(restored.dir().join("lost.crt"), &lost.chain_pem).unwrap();
+    fs::write(restored.dir().join("foreign.crt"), &foreign.chain_pem).unwrap();
+    for unknown in [&lost.serial, "foreign.crt", "lost.crt --token-file shop.token"] {
+        says(cli(&restored, &format!("revoke {unknown}")).failure(), "there is no certificate");
+    }
+    cli(&restored, "revoke lost.crt").ok();
+    site.safe.write("crl", restored.get(&format!("/crl/{}", lost.authority_id)).bytes);
+    says(
+        site.safe.run("openssl crl -inform DER -in crl -noout -text"),
+        &lost.serial.to_uppercase(),
+    );
+}

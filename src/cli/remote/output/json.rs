@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{is_active, words};
+use super::{escape::is_active, words};
 use crate::api::*;
 
 pub trait Json {

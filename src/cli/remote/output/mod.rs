@@ -1,11 +1,12 @@
 //! How results are written. Whatever came from the server passes through [`plain`].
 
+mod escape;
 mod json;
 mod listing;
 pub mod words;
 
 use std::{
-    fmt::{Display, Write as _},
+    fmt::Display,
     io::{self, Write},
     process::ExitCode,
 };
@@ -13,6 +14,7 @@ use std::{
 use comfy_table::{Table, presets};
 
 pub use self::{
+    escape::plain,
     json::{Json, print_json},
     listing::{Listing, ListingArgs, Row},
 };
@@ -52,26 +54,6 @@ impl OutputArgs {
     }
 }
 
-/// `text` with an escape for each character that a terminal would obey or hide.
-pub fn plain(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_active(character) {
-            let _ = write!(escaped, "{}", character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
-}
-
-/// Controls, and the marks that break lines, turn the direction of writing or have no width.
-fn is_active(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
-        || matches!(character, '\u{2060}'..='\u{2069}' | '\u{feff}')
-}
-
 /// Prints a line of the result.
 pub fn say(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", plain(&line.to_string()))
@@ -103,14 +85,4 @@ where
         column.set_padding((0, 2));
     });
     table.lines().map(|line| line.trim_end().to_owned()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_that_would_drive_a_terminal_is_spelt_out() {
-        assert_eq!(plain("a\x1b[2J\r\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}é");
-    }
 }

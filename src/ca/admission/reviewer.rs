@@ -1,0 +1,40 @@
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+
+use crate::{pki::Name, policy::Role};
+
+/// Judges service-account tokens.
+#[async_trait]
+pub trait Reviewer: Send + Sync {
+    async fn review(&self, token: &str) -> Result<Account, ReviewError>;
+
+    /// Those of `wanted` that the account may have.
+    async fn allowed_names(
+        &self,
+        account: &Account,
+        wanted: &[Name],
+    ) -> Result<Vec<Name>, ReviewError>;
+
+    /// A right that it lacked lately.
+    fn problem(&self) -> Option<String>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub username: String,
+    pub role: Role,
+    pub uid: String,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ReviewError {
+    #[error("{0}")]
+    Rejected(String),
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("too many tokens are waiting for review: try again")]
+    Overloaded,
+}

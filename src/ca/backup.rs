@@ -1,0 +1,63 @@
+//! Backups, and the stop of all writes that a move to another store needs.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream::BoxStream};
+use zeroize::Zeroizing;
+
+use super::{
+    Admission, Clock, Error, Load, Mirror, Operation, Session,
+    admission::Pool,
+    journal::{Journal, event},
+};
+use crate::store::{Action, BackupChunk, Change};
+
+pub struct Backups {
+    pub(super) admission: Arc<Admission>,
+    pub(super) mirror: Arc<Mirror>,
+    pub(super) journal: Journal,
+    pub(super) running: Pool,
+    pub(super) clock: Clock,
+}
+
+impl Backups {
+    /// Streams the whole CA, encrypted. If `is_final`, nothing more is written to this store.
+    pub async fn create(
+        &self,
+        session: &Session,
+        passphrase: Zeroizing<String>,
+        is_final: bool,
+    ) -> Result<BoxStream<'static, Result<BackupChunk, Error>>, Error> {
+        let work = async {
+            if passphrase.trim().is_empty() {
+                return Err(Error::EmptyPassphrase);
+            }
+            // All admins count as one holder, so that half of the pool is the most in all.
+            let permit = self.running.take(()).ok_or(Error::Overloaded(Load::Backup))?;
+            let event = |reason| event(self.clock.now(), session.caller(), "backup", "", reason);
+            if is_final {
+                let freeze =
+                    Change::new(Action::Freeze(true), vec![event("final: writes have stopped")]);
+                self.mirror.commit(freeze.despite_freeze()).await?;
+            } else {
+                // A full disk is no reason to refuse a backup.
+                self.journal.note(event("requested")).await;
+            }
+            Ok(permit)
+        };
+        let permit = self.admission.run(session, Operation::Backup, work).await?;
+        let chunks = self.journal.store.backup(passphrase).map(move |chunk| {
+            let _held = &permit;
+            Ok(chunk?)
+        });
+        Ok(chunks.boxed())
+    }
+
+    /// Undoes a final backup.
+    pub async fn resume_writes(&self, session: &Session) -> Result<(), Error> {
+        let operation = Operation::ResumeWrites;
+        let event = event(self.clock.now(), session.caller(), operation.action(), "", "requested");
+        let thaw = Change::new(Action::Freeze(false), vec![event]).despite_freeze();
+        self.admission.run(session, operation, async { Ok(self.mirror.commit(thaw).await?) }).await
+    }
+}

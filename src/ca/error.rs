@@ -1,0 +1,219 @@
+//! Why a use case did not happen. Each variant holds the facts, and its text names no field or
+//! flag: each way in adds those for its own users.
+
+use std::{fmt, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Halt, Load, ReviewError};
+use crate::{
+    keys::SignerError,
+    pki::{
+        AuthorityId, CrlError, CryptoError, CsrNameError, ImportError, Name, NameError, Names,
+        Serial,
+    },
+    policy::{Principal, Rate, Refusal, Role},
+    rotation::{AuthorityState, ChangeError, Objection},
+    store::StoreError,
+};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    // Who is calling.
+    #[error("no credential was sent")]
+    NoCredential,
+    #[error("the token is unknown, or was deleted")]
+    UnknownToken,
+    #[error("the token {name} has expired")]
+    TokenExpired { name: String },
+    #[error(transparent)]
+    Review(#[from] ReviewError),
+    #[error("this needs the role {needed}, and {principal} has {held}")]
+    RoleMissing { principal: Principal, held: Role, needed: Role },
+    #[error("only its requester or an admin may do that")]
+    NotHolder,
+    #[error("too many {0} are under way: try again later")]
+    Overloaded(Load),
+    #[error("{limit}")]
+    Limited { limit: Limit, retry_after: Duration },
+
+    // Certificates.
+    #[error(transparent)]
+    Names(NameError),
+    #[error(transparent)]
+    CsrNames(#[from] CsrNameError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Constrained(#[from] Objection),
+    #[error("the key is a CA's own: make a new one")]
+    KeyIsAuthority,
+    #[error("the key was revoked as compromised and is never signed again: make a new one")]
+    KeyRevoked,
+    #[error("the certificate was revoked: ask again with a new key")]
+    RekeyRequired,
+    #[error("there is no certificate {0} on record that this caller may see")]
+    NoSuchCertificate(Serial),
+    #[error("the authority {id} is valid from {start} to {end}, and the clock says {now:.0}")]
+    IssuerNotValid { id: AuthorityId, start: Timestamp, end: Timestamp, now: Timestamp },
+    #[error("{0} has no CRL: its key is not here")]
+    NoKey(AuthorityId),
+    #[error("{0} has no CRL: its certificate's key usage lacks cRLSign")]
+    NoCrlSign(AuthorityId),
+
+    // Roots.
+    #[error(transparent)]
+    Change(#[from] ChangeError),
+    #[error("longer than {maximum} bytes")]
+    RequestIdTooLong { maximum: usize },
+    #[error("it was used for {0}")]
+    RequestIdUsed(AuthorityId),
+    #[error("{id} is {state}: only a prepared authority can be aborted")]
+    NotPrepared { id: AuthorityId, state: AuthorityState },
+    #[error("live certificates need {id} {live}. Let them expire, revoke them, or force it")]
+    StillNeeded { id: AuthorityId, live: Examples },
+    #[error("{older} is older than {id}: retire it first, or force it")]
+    NotOldest { id: AuthorityId, older: AuthorityId },
+    #[error(transparent)]
+    Import(#[from] ImportError),
+    #[error(transparent)]
+    Crl(#[from] CrlError),
+    #[error("a trust-only root takes no key")]
+    KeyForTrustOnly,
+    #[error("a trust-only root signs no CRL here, so none is kept")]
+    CrlForTrustOnly,
+    #[error("its name constraints permit none of this service's own names ({0})")]
+    EndpointNotPermitted(Names),
+    #[error(
+        "this CA may not sign for certificates that Secrets or open streams hold {0}. Change their \
+         names, or force it"
+    )]
+    CannotRenew(Examples),
+    #[error("the cluster has dropped the imported CA as compromised")]
+    DroppedByCluster,
+
+    // Tokens and backups.
+    #[error("use 1 to {maximum} letters, digits, dots, dashes and underscores")]
+    TokenName { maximum: usize },
+    #[error("a requester needs 1 to {}, such as *.shop.svc", Names::MAX)]
+    AllowedNamesCount,
+    #[error("they bind only a requester, and would not bind an {0}")]
+    AllowedNamesIgnored(Role),
+    #[error("the token would never work")]
+    TokenLifetime,
+    #[error("it is empty, and the backup holds the CA's keys")]
+    EmptyPassphrase,
+
+    // The CA itself.
+    #[error("{0}")]
+    Halted(Halt),
+    #[error("the database no longer holds this CA: restore it, or restart to accept what it holds")]
+    CaLost,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Signer(#[from] SignerError),
+    #[error(transparent)]
+    Crypto(#[from] CryptoError),
+    #[error("a task of the service has failed")]
+    TaskFailed,
+}
+
+/// The errors that a caller handles alike.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ErrorKind {
+    Invalid,
+    Unauthenticated,
+    Denied,
+    NotFound,
+    AlreadyExists,
+    Precondition,
+    Limited,
+    Overloaded,
+    Unavailable,
+    Internal,
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        use {Error::*, ErrorKind as Kind};
+        match self {
+            NoCredential
+            | UnknownToken
+            | TokenExpired { .. }
+            | Review(ReviewError::Rejected(_)) => Kind::Unauthenticated,
+            Refused(Refusal::LifetimeTooShort | Refusal::LifetimeTooLong { .. }) => Kind::Invalid,
+            RoleMissing { .. } | NotHolder | Refused(_) => Kind::Denied,
+            Names(_) | CsrNames(_) | Constrained(_) | KeyIsAuthority | KeyRevoked => Kind::Invalid,
+            RequestIdTooLong { .. } | RequestIdUsed(_) | Import(_) | Crl(_) => Kind::Invalid,
+            KeyForTrustOnly | CrlForTrustOnly | EndpointNotPermitted(_) => Kind::Invalid,
+            TokenName { .. } | AllowedNamesCount | AllowedNamesIgnored(_) => Kind::Invalid,
+            TokenLifetime | EmptyPassphrase | DroppedByCluster => Kind::Invalid,
+            NoSuchCertificate(_) | Change(ChangeError::Unknown(_)) => Kind::NotFound,
+            RekeyRequired | NoKey(_) | NoCrlSign(_) | Change(_) => Kind::Precondition,
+            NotPrepared { .. } | StillNeeded { .. } | NotOldest { .. } => Kind::Precondition,
+            CannotRenew(_) => Kind::Precondition,
+            Limited { .. } => Kind::Limited,
+            Overloaded(_) | Review(ReviewError::Overloaded) => Kind::Overloaded,
+            Halted(_) | CaLost | IssuerNotValid { .. } => Kind::Unavailable,
+            Review(ReviewError::Unavailable(_)) | Signer(SignerError::Unavailable(_)) => {
+                Kind::Unavailable
+            }
+            Signer(SignerError::Crypto(_)) | Crypto(_) | TaskFailed => Kind::Internal,
+            Store(error) => store_kind(error),
+        }
+    }
+}
+
+fn store_kind(error: &StoreError) -> ErrorKind {
+    use StoreError::*;
+    match error {
+        BadPageToken => ErrorKind::Invalid,
+        TokenExists => ErrorKind::AlreadyExists,
+        NoSuchToken => ErrorKind::NotFound,
+        LastAdmin | TooManyTokens => ErrorKind::Precondition,
+        Overloaded => ErrorKind::Overloaded,
+        Stale | Frozen | DiskFull | WentBack | Unavailable(_) => ErrorKind::Unavailable,
+        _ => ErrorKind::Internal,
+    }
+}
+
+impl ErrorKind {
+    /// Whether the request was turned down, as against not being served.
+    pub fn is_refusal(self) -> bool {
+        !matches!(self, Self::Overloaded | Self::Unavailable | Self::Internal)
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(_: tokio::task::JoinError) -> Self {
+        Self::TaskFailed
+    }
+}
+
+/// What a caller has had its share of.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Limit {
+    #[error("this caller has reached its rate of {0}")]
+    Rate(Rate),
+    #[error("the CA's disk is nearly full, and this caller has used the most of it")]
+    DiskShare,
+    #[error("the CA's disk is down to its reserve")]
+    DiskReserve,
+}
+
+/// A count of certificates, and the first few of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Examples {
+    pub count: u64,
+    pub first: Vec<(Serial, Option<Name>)>,
+}
+
+impl fmt::Display for Examples {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let named = self.first.iter().map(|(serial, name)| {
+            format!("{serial} ({})", name.as_ref().map(Name::to_string).unwrap_or_default())
+        });
+        write!(f, "({} in all): {}", self.count, named.collect::<Vec<_>>().join(", "))
+    }
+}

@@ -1,0 +1,123 @@
+//! The records of certificates, as the other parts search and show them.
+
+use std::ops::Range;
+
+use futures::{
+    StreamExt, TryStreamExt, future,
+    stream::{self, BoxStream},
+};
+use jiff::Timestamp;
+
+use super::{Error, error::Examples};
+use crate::{
+    pki::Certificate,
+    rotation::{Authorities, Authority, LeafFilter},
+    store::{CertificateQuery, Expiry, Page, Record, Store},
+};
+
+/// A record with what follows from today's authorities.
+#[derive(Clone)]
+pub struct Described {
+    pub record: Record,
+    /// Leaf first.
+    pub chain: Vec<Certificate>,
+    pub renew_at: Timestamp,
+    /// Whether its authority has left the bundle.
+    pub untrusted: bool,
+}
+
+impl Described {
+    pub(super) fn new(record: Record, authorities: &Authorities, now: Timestamp) -> Self {
+        let leaf = &record.certificate;
+        let issuer = authorities.find(record.authority);
+        let (chain, renew_at) = match issuer {
+            Some(issuer) => (authorities.chain(issuer, leaf, now), issuer.renew_at(leaf)),
+            // Signed by a root that this replica is about to learn of.
+            None => (vec![leaf.clone()], leaf.not_after()),
+        };
+        Self { record, chain, renew_at, untrusted: issuer.is_some_and(Authority::has_ended) }
+    }
+}
+
+/// The most urgent of many certificates, and how many there are.
+#[derive(Clone, Default)]
+pub struct Sample {
+    pub certificates: Vec<Described>,
+    pub count: u64,
+}
+
+impl Sample {
+    const SHOWN: usize = 100;
+    /// Each takes a lookup, and an operator is waiting.
+    pub(super) const COUNTED: usize = 10_000;
+
+    pub(super) async fn of(
+        records: BoxStream<'_, Result<Record, Error>>,
+        authorities: &Authorities,
+        now: Timestamp,
+    ) -> Result<Self, Error> {
+        let (mut sample, mut records) = (Self::default(), records.take(Self::COUNTED));
+        while let Some(record) = records.try_next().await? {
+            sample.add(Described::new(record, authorities, now));
+        }
+        Ok(sample)
+    }
+
+    pub(super) fn examples(&self) -> Examples {
+        let records = self.certificates.iter().take(5).map(|it| &it.record);
+        let first = records.map(|it| (it.serial, it.certificate.names().first().cloned()));
+        Examples { count: self.count, first: first.collect() }
+    }
+
+    /// Counts one more. The untrusted are kept first, and then those that expire soonest.
+    pub(super) fn add(&mut self, new: Described) {
+        let urgency = |it: &Described| (!it.untrusted, it.record.certificate.not_after());
+        let position = self.certificates.partition_point(|kept| urgency(kept) <= urgency(&new));
+        self.certificates.insert(position, new);
+        self.certificates.truncate(Self::SHOWN);
+        self.count += 1;
+    }
+}
+
+/// The unexpired records that someone may be serving.
+pub fn live(
+    store: &Store,
+    filters: Vec<LeafFilter>,
+    now: Timestamp,
+) -> BoxStream<'_, Result<Record, Error>> {
+    expiring(store, filters, now..Timestamp::MAX)
+        .and_then(move |entry| async move { Ok(store.certificate(entry.serial).await?) })
+        .try_filter_map(|record| future::ok(record.filter(Record::is_in_use)))
+        .boxed()
+}
+
+/// The index entries of the leaves that expire within `range`, soonest first within each filter.
+pub fn expiring(
+    store: &Store,
+    filters: Vec<LeafFilter>,
+    Range { start, end }: Range<Timestamp>,
+) -> BoxStream<'_, Result<Expiry, Error>> {
+    const PAGE: usize = 1000;
+    let entries = move |filter: LeafFilter| {
+        let page = move |after: Option<Expiry>| async move {
+            let page = store.expiring(filter.authority, start..end, after.as_ref(), PAGE).await?;
+            let last = page.last().cloned();
+            let matching =
+                page.into_iter().filter(move |entry| entry.generation < filter.before_generation);
+            Ok::<_, Error>(last.map(|last| (stream::iter(matching.map(Ok)), Some(last))))
+        };
+        stream::try_unfold(None, page).try_flatten()
+    };
+    stream::iter(filters).flat_map(entries).boxed()
+}
+
+/// Every page of a query, newest first.
+pub fn matching(store: &Store, query: CertificateQuery) -> BoxStream<'_, Result<Record, Error>> {
+    let page = move |query: Option<CertificateQuery>| async move {
+        let Some(query) = query else { return Ok::<_, Error>(None) };
+        let Page { items, next } = store.certificates(&query).await?;
+        let next = next.map(|token| CertificateQuery { page_token: Some(token), ..query });
+        Ok(Some((stream::iter(items.into_iter().map(Ok)), next)))
+    };
+    stream::try_unfold(Some(CertificateQuery { limit: 500, ..query }), page).try_flatten().boxed()
+}

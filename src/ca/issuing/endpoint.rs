@@ -1,0 +1,64 @@
+//! The certificate of the CA's own endpoint.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Notify, time::sleep};
+
+use super::{Issuance, Issued, KeySource, Order, Renewals, stream::waker};
+use crate::{
+    ca::{Error, Operation},
+    pki::{KeyAlgorithm, Usages},
+    policy::{Caller, Principal},
+    rotation::RenewalReason,
+};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Endpoint {
+    pub(in crate::ca) issuance: Arc<Issuance>,
+    pub(in crate::ca) renewals: Renewals,
+}
+
+impl Endpoint {
+    /// A certificate with a new key, for those of our names that the active authority may sign.
+    pub async fn issue(&self, replacing: Option<RenewalReason>) -> Result<Issued, Error> {
+        let session = self.issuance.admission.admit_managed(Caller::system(Principal::Endpoint))?;
+        let names = &self.issuance.policy.endpoint_names;
+        let permitted = self.renewals.mirror.state().authorities.active().permitted(names);
+        let (operation, reason) = match replacing {
+            Some(reason) => (Operation::Renew, reason.to_string()),
+            None => (Operation::Issue, "the endpoint's own certificate".into()),
+        };
+        let order = Order {
+            names: permitted.as_ref().unwrap_or(names).to_vec(),
+            key: KeySource::Generate(KeyAlgorithm::default()),
+            lifetime: None,
+            usages: Usages::Server,
+            reason,
+        };
+        self.issuance.fulfil(&session, &order, operation).await
+    }
+
+    /// Waits until a certificate must be replaced, and says why.
+    pub async fn until_due(&self, issued: &Issued) -> RenewalReason {
+        let (Renewals { mirror, clock, .. }, held) = (&self.renewals, &issued.certificate);
+        let (woken, mut changes) = (Arc::new(Notify::new()), mirror.watch());
+        let _revoked = mirror.revoked.subscribe(held.record.serial, waker(&woken));
+        loop {
+            let wait = match self.renewals.due_last(&held.chain).await {
+                Ok(renewal) if renewal.at <= clock.now() => return renewal.reason,
+                Ok(renewal) if issued.is_recorded => clock.until(renewal.at),
+                Err(_) if held.renew_at <= clock.now() => return RenewalReason::Expiring,
+                _ => RETRY,
+            };
+            tokio::select! {
+                () = sleep(wait) => {}
+                () = woken.notified() => {}
+                _ = changes.changed() => {}
+            }
+            if !issued.is_recorded && *mirror.can_issue().borrow() {
+                return RenewalReason::RecordLost;
+            }
+        }
+    }
+}

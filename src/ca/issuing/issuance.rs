@@ -1,0 +1,179 @@
+//! The one way to a leaf: admit, grant, sign, record, and only then hand it out.
+
+use std::{sync::Arc, time::Instant};
+
+use jiff::SignedDuration;
+
+use super::{KeyGenerator, KeySource, Order};
+use crate::{
+    ca::{
+        Admission, Described, Error, Mirror, Operation, Session, State,
+        admission::{Quotas, Ticket},
+        journal::{Journal, about, event},
+        lookups::controlled_record,
+        signing::Signing,
+        state::ATTEMPTS,
+    },
+    pki::{BACKDATE, Csr, PrivateKey, Serial, Usages},
+    policy::{Caller, Grant, Policy, Request},
+    rotation::{Authorities, Authority},
+    store::{Action, Change, Record, StoreError},
+};
+
+pub struct Issuance {
+    pub(in crate::ca) admission: Arc<Admission>,
+    pub(in crate::ca) policy: Policy,
+    pub(in crate::ca) quotas: Arc<Quotas>,
+    pub(in crate::ca) keys: KeyGenerator,
+    pub(in crate::ca) mirror: Arc<Mirror>,
+    pub(in crate::ca) signing: Signing,
+    pub(in crate::ca) journal: Journal,
+}
+
+#[derive(Clone)]
+pub struct Issued {
+    pub certificate: Described,
+    /// Only if it was generated.
+    pub key: Option<PrivateKey>,
+    pub state: Arc<State>,
+    pub warnings: Vec<String>,
+    /// False only for an essential principal's, on a full disk.
+    pub(super) is_recorded: bool,
+}
+
+impl Issuance {
+    pub async fn issue(&self, session: &Session, order: &Order) -> Result<Issued, Error> {
+        self.fulfil(session, order, Operation::Issue).await
+    }
+
+    /// Issues a certificate like an earlier one, under today's policy.
+    pub async fn renew(
+        &self,
+        session: &Session,
+        serial: Serial,
+        csr: Option<Csr>,
+    ) -> Result<Issued, Error> {
+        let earlier = self.admission.run(session, Operation::Renew.on(serial), async {
+            let earlier = controlled_record(&self.journal.store, session.caller(), serial).await?;
+            let same_key = |csr: &Csr| csr.public_key() == earlier.certificate.public_key();
+            if earlier.revocation.is_some() && csr.as_ref().is_some_and(same_key) {
+                return Err(Error::RekeyRequired);
+            }
+            Ok(earlier)
+        });
+        let earlier = earlier.await?;
+        let (leaf, state) = (&earlier.certificate, self.mirror.state());
+        let algorithm = leaf.public_key().algorithm().unwrap_or_default();
+        let lifetime = granted_lifetime(&earlier, &state.authorities);
+        let order = Order {
+            names: leaf.names().to_vec(),
+            key: csr.map_or(KeySource::Generate(algorithm), KeySource::Csr),
+            lifetime: lifetime.map(|lifetime| lifetime.min(self.policy.max_lifetime)),
+            usages: Usages::new(leaf.client_auth()),
+            reason: format!("renews {serial}"),
+        };
+        self.fulfil(session, &order, Operation::Renew).await
+    }
+
+    /// Whether the order would be granted. Nothing is signed.
+    pub(super) async fn authorize(&self, session: &Session, order: &Order) -> Result<Grant, Error> {
+        let request = order.request();
+        let names = request.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
+        let attempt = Operation::Issue.for_names(&names);
+        self.admission.run(session, attempt, async { self.grant(session, request?).await }).await
+    }
+
+    pub(super) async fn fulfil(
+        &self,
+        session: &Session,
+        order: &Order,
+        operation: Operation,
+    ) -> Result<Issued, Error> {
+        let (caller, started, request) = (session.caller(), Instant::now(), order.request());
+        let names = request.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
+        let work = async {
+            let grant = self.grant(session, request?).await?;
+            // The disk's reserve is kept for the managed principals.
+            let ticket = (!caller.principal.is_managed())
+                .then(|| self.quotas.admit(caller, self.journal.store.disk(), started))
+                .transpose()?;
+            let issued = self.sign_and_record(caller, order, &grant, ticket.as_ref(), operation);
+            issued.await.inspect_err(|_| ticket.into_iter().for_each(Ticket::refund))
+        };
+        let issued = self.admission.run(session, operation.for_names(&names), work).await?;
+        self.journal.counters.count_issue(&caller.principal, started.elapsed());
+        Ok(issued)
+    }
+
+    async fn grant(&self, session: &Session, request: Request) -> Result<Grant, Error> {
+        let entitled = self.admission.authenticator.entitled(session, &request.names).await?;
+        Ok(self.policy.grant(entitled.as_ref().unwrap_or(session.caller()), request)?)
+    }
+
+    async fn sign_and_record(
+        &self,
+        caller: &Caller,
+        order: &Order,
+        grant: &Grant,
+        ticket: Option<&Ticket<'_>>,
+        operation: Operation,
+    ) -> Result<Issued, Error> {
+        let generated;
+        let (public_key, key) = match &order.key {
+            KeySource::Csr(csr) => (csr.public_key(), None),
+            KeySource::Generate(algorithm) => {
+                generated = self.keys.generate(&caller.principal, *algorithm).await?;
+                (generated.public_key(), Some(&generated))
+            }
+        };
+        let is_essential = caller.principal.is_essential();
+        for _ in 0..ATTEMPTS {
+            let state = self.mirror.state();
+            let record = self.signing.leaf(&state, grant, public_key).await?;
+            let Record { serial, issued_at: now, .. } = record;
+            ticket.inspect(|ticket| ticket.charge(record.certificate.der().len()));
+            let event = event(now, caller, operation.action(), serial, &order.reason);
+            let authorities_version = state.authorities_version;
+            let change = Change {
+                action: Action::Issue { record: record.clone(), authorities_version },
+                events: vec![about(&grant.profile().names, event)],
+                despite_freeze: is_essential,
+            };
+            let is_recorded = match self.journal.commit(change).await {
+                Ok(()) => true,
+                Err(StoreError::DiskFull) if is_essential => {
+                    tracing::warn!(%serial, "the disk is full, so the endpoint's certificate is not on record");
+                    false
+                }
+                // The root changed under us. What it signed has not left, and is dropped.
+                Err(StoreError::Stale | StoreError::WentBack) => {
+                    self.mirror.refresh().await?;
+                    continue;
+                }
+                Err(StoreError::BlockedKey) => return Err(Error::KeyRevoked),
+                Err(error) => return Err(error.into()),
+            };
+            let warnings = cut_short(&record).into_iter().chain(order.warning()).collect();
+            let certificate = Described::new(record, &state.authorities, now);
+            return Ok(Issued { certificate, key: key.cloned(), state, warnings, is_recorded });
+        }
+        Err(StoreError::Stale.into())
+    }
+}
+
+/// For a record of format 1 this is unknown if its issuer's end cut it short.
+pub fn granted_lifetime(record: &Record, ours: &Authorities) -> Option<SignedDuration> {
+    let issuer_end = ours.find(record.authority).map(Authority::not_after);
+    let is_whole = issuer_end != Some(record.certificate.not_after());
+    record.lifetime.or_else(|| is_whole.then(|| actual_lifetime(record)))
+}
+
+fn cut_short(record: &Record) -> Option<String> {
+    let end = record.certificate.not_after();
+    (actual_lifetime(record).as_secs() < record.lifetime?.as_secs())
+        .then(|| format!("the lifetime was cut short: its issuer ends at {end}"))
+}
+
+fn actual_lifetime(Record { certificate, .. }: &Record) -> SignedDuration {
+    certificate.not_after().duration_since(certificate.not_before()) - BACKDATE
+}

@@ -1,0 +1,17 @@
+//! Leaves: issuing one, and keeping one fresh.
+
+mod endpoint;
+mod issuance;
+mod keygen;
+mod order;
+mod renewals;
+mod stream;
+
+pub use self::{
+    endpoint::Endpoint,
+    issuance::{Issuance, Issued},
+    keygen::KeyGenerator,
+    order::{KeySource, Order},
+    renewals::Renewals,
+    stream::Streams,
+};

@@ -1,0 +1,80 @@
+//! When a certificate that is kept fresh must be replaced, and which certificates those are.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use crate::{
+    ca::{Clock, Error, Mirror},
+    pki::{Certificate, Serial},
+    rotation::{Renewal, RenewalReason, Schedule},
+    store::{Record, Store},
+};
+
+#[derive(Clone)]
+pub struct Renewals {
+    pub(in crate::ca) mirror: Arc<Mirror>,
+    pub(in crate::ca) store: Store,
+    pub(in crate::ca) schedule: Schedule,
+    pub(in crate::ca) clock: Clock,
+}
+
+impl Renewals {
+    /// When a chain, leaf first, must be replaced. The answer holds until the state changes or the
+    /// leaf is revoked, so subscribe to both before asking.
+    pub async fn due(&self, chain: &[Certificate]) -> Result<Renewal, Error> {
+        self.assess(chain, false).await
+    }
+
+    /// The same for a leaf that is reissued after all the others when the root switches.
+    pub(super) async fn due_last(&self, chain: &[Certificate]) -> Result<Renewal, Error> {
+        self.assess(chain, true).await
+    }
+
+    /// Tells whether a Secret, or a stream that is open now, gets a certificate's successor.
+    pub(in crate::ca) async fn kept_fresh(
+        &self,
+    ) -> Result<impl Fn(&Record) -> bool + use<>, Error> {
+        let shared = self.store.shared_streams().await?;
+        let held: HashSet<Serial> = self.mirror.revoked.keys().into_iter().chain(shared).collect();
+        Ok(move |record: &Record| record.holder().is_managed() || held.contains(&record.serial))
+    }
+
+    /// Lets the other replicas know which certificates we keep fresh, for ever.
+    pub(in crate::ca) async fn share(&self) {
+        const HEARTBEAT: Duration = Duration::from_secs(10);
+        while self.store.is_shared() {
+            // A failed store is reported already.
+            let is_shared = self.store.share_streams(&self.mirror.revoked.keys()).await.is_ok();
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            if is_shared {
+                let _ = tokio::time::timeout(HEARTBEAT, self.mirror.revoked.keys_changed()).await;
+            }
+        }
+    }
+
+    async fn assess(&self, chain: &[Certificate], last: bool) -> Result<Renewal, Error> {
+        let Some((leaf, intermediates)) = chain.split_first() else {
+            return Ok(Renewal::overdue(RenewalReason::BrokenChain));
+        };
+        let head = self.mirror.head();
+        let may_be_lost = |serial: Serial| head.gap.is_some_and(|gap| serial.time() <= gap.at);
+        if let Some(serial) = leaf.serial().filter(|it| head.revocations > 0 || may_be_lost(*it)) {
+            match self.store.certificate(serial).await? {
+                Some(Record { revocation: Some(_), .. }) => {
+                    return Ok(Renewal::overdue(RenewalReason::Revoked));
+                }
+                // It may have been revoked, and could not be from here on.
+                None if may_be_lost(serial) && self.is_ours(leaf) => {
+                    return Ok(Renewal::overdue(RenewalReason::RecordLost));
+                }
+                _ => {}
+            }
+        }
+        let (state, now) = (self.mirror.state(), self.clock.now());
+        Ok(state.authorities.renewal(leaf, intermediates, last, &self.schedule, now))
+    }
+
+    fn is_ours(&self, leaf: &Certificate) -> bool {
+        let state = self.mirror.state();
+        state.authorities.list.iter().any(|issuer| issuer.is_ours() && issuer.has_signed(leaf))
+    }
+}

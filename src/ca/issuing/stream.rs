@@ -1,0 +1,156 @@
+//! A certificate now, and all that its holder must know from then on.
+
+use std::sync::Arc;
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use jiff::Timestamp;
+use tokio::sync::{Notify, watch};
+
+use super::{Issuance, Issued, KeySource, Order, Renewals, issuance::granted_lifetime};
+use crate::{
+    ca::{Described, Error, Operation, Session, State, Subscription},
+    pki::Serial,
+    policy::TokenId,
+    rotation::RenewalReason,
+    store::Record,
+};
+
+#[derive(Clone)]
+pub struct Streams {
+    pub(in crate::ca) issuance: Arc<Issuance>,
+    pub(in crate::ca) renewals: Renewals,
+}
+
+impl Streams {
+    /// Ends after an error. `current` is the certificate that a returning caller holds.
+    pub fn open(
+        &self,
+        session: Session,
+        order: Order,
+        current: Option<Serial>,
+    ) -> BoxStream<'static, Result<Issued, Error>> {
+        let (mirror, woken) = (&self.renewals.mirror, Arc::new(Notify::new()));
+        let stream = Stream {
+            _token: session.token_id().map(|id| mirror.changed_tokens.subscribe(id, waker(&woken))),
+            changes: mirror.watch(),
+            streams: self.clone(),
+            woken,
+            session,
+            order,
+            held: None,
+            sent: Vec::new(),
+        };
+        let next = move |mut stream: Stream| async move {
+            let issued = match stream.held.take() {
+                Some(held) => stream.next(held).await?,
+                None => stream.first(current).await?,
+            };
+            stream.hold(issued.clone());
+            Ok(Some((issued, stream)))
+        };
+        stream::try_unfold(stream, next).boxed()
+    }
+}
+
+struct Stream {
+    streams: Streams,
+    changes: watch::Receiver<Arc<State>>,
+    /// When the token changes, or a certificate that was sent is revoked.
+    woken: Arc<Notify>,
+    _token: Option<Subscription<TokenId>>,
+    session: Session,
+    order: Order,
+    held: Option<Issued>,
+    /// The unexpired certificates of this stream, each with its end.
+    sent: Vec<(Serial, Timestamp, Subscription<Serial>)>,
+}
+
+impl Stream {
+    async fn first(&mut self, current: Option<Serial>) -> Result<Issued, Error> {
+        match self.resume(current).await? {
+            Some(resumed) => Ok(resumed),
+            None => self.issue(Operation::Issue).await,
+        }
+    }
+
+    async fn next(&mut self, held: Issued) -> Result<Issued, Error> {
+        let Streams { issuance, renewals } = self.streams.clone();
+        loop {
+            let state = self.changes.borrow_and_update().clone();
+            let review_at = issuance.admission.authenticator.renew(&mut self.session).await?;
+            let renewal = renewals.due(&held.certificate.chain).await?;
+            if renewal.at <= renewals.clock.now() {
+                self.prepare_for(renewal.reason)?;
+                return self.issue(Operation::Renew).await;
+            }
+            if state.bundle != held.state.bundle {
+                return Ok(Issued { state, ..held });
+            }
+            let wake_at = review_at.map_or(renewal.at, |at| at.min(renewal.at));
+            tokio::select! {
+                () = tokio::time::sleep(renewals.clock.until(wake_at)) => {}
+                () = self.woken.notified() => {}
+                _ = self.changes.changed() => {}
+            }
+        }
+    }
+
+    /// The certificate that a returning caller holds, if it fits the order and is not due.
+    async fn resume(&mut self, current: Option<Serial>) -> Result<Option<Issued>, Error> {
+        let (Some(serial), KeySource::Csr(csr)) = (current, &self.order.key) else {
+            return Ok(None);
+        };
+        let Streams { issuance, renewals } = &self.streams;
+        let grant = issuance.authorize(&self.session, &self.order).await?;
+        let record = renewals.store.certificate(serial).await?.filter(|record| {
+            record.holder() == *grant.principal()
+                && record.certificate.public_key() == csr.public_key()
+        });
+        let Some(record) = record else { return Ok(None) };
+        let (profile, state, now) =
+            (grant.profile(), renewals.mirror.state(), renewals.clock.now());
+        let fits = profile.names.same_set(record.certificate.names())
+            && profile.usages.include_client() == record.certificate.client_auth()
+            && granted_lifetime(&record, &state.authorities)
+                .is_none_or(|it| it == profile.lifetime);
+        let certificate = Described::new(record, &state.authorities, now);
+        let renewal = renewals.due(&certificate.chain).await?;
+        if renewal.at <= now {
+            return self.prepare_for(renewal.reason).map(|()| None);
+        }
+        let warnings = Vec::new();
+        Ok(fits.then_some(Issued { certificate, key: None, state, warnings, is_recorded: true }))
+    }
+
+    fn prepare_for(&mut self, reason: RenewalReason) -> Result<(), Error> {
+        if reason == RenewalReason::Revoked && matches!(self.order.key, KeySource::Csr(_)) {
+            return Err(Error::RekeyRequired);
+        }
+        self.order.reason = reason.to_string();
+        Ok(())
+    }
+
+    async fn issue(&self, operation: Operation) -> Result<Issued, Error> {
+        match self.streams.issuance.fulfil(&self.session, &self.order, operation).await {
+            Err(Error::KeyRevoked) => Err(Error::RekeyRequired),
+            outcome => outcome,
+        }
+    }
+
+    fn hold(&mut self, issued: Issued) {
+        let Renewals { mirror, clock, .. } = &self.streams.renewals;
+        let (Record { serial, certificate, .. }, now) = (&issued.certificate.record, clock.now());
+        let subscription = mirror.revoked.subscribe(*serial, waker(&self.woken));
+        self.sent.retain(|(sent, end, _)| sent != serial && now <= *end);
+        self.sent.push((*serial, certificate.not_after(), subscription));
+        self.held = Some(issued);
+    }
+}
+
+pub fn waker(woken: &Arc<Notify>) -> impl Fn() + use<> {
+    let woken = woken.clone();
+    move || woken.notify_one()
+}

@@ -1,0 +1,45 @@
+//! The use cases, as parts that stand alone. [`Ca`] only wires them together.
+
+mod admin_token;
+mod admission;
+mod backup;
+mod clock;
+mod cluster_ca;
+mod counters;
+mod error;
+mod halt;
+mod inventory;
+mod issuing;
+mod journal;
+mod lookups;
+mod retention;
+mod revocation;
+mod roots;
+mod settings;
+mod signing;
+#[cfg(test)]
+mod simulation;
+mod state;
+mod status;
+mod tokens;
+mod wiring;
+
+pub use self::{
+    admin_token::AdminToken,
+    admission::{
+        Account, Admission, Holder, Load, Operation, Permit, ReviewError, Reviewer, Session,
+    },
+    clock::Clock,
+    cluster_ca::ClusterCa,
+    counters::Counters,
+    error::{Error, ErrorKind, Limit},
+    halt::Halt,
+    inventory::{Described, Sample},
+    issuing::{Endpoint, Issued, KeySource, Order, Renewals},
+    roots::{Founding, Import, Reports, Rotate, Rotation},
+    settings::Settings,
+    state::{Mirror, State, Subscription},
+    status::Status,
+    tokens::NewToken,
+    wiring::{Ca, Environment},
+};

@@ -1,0 +1,25 @@
+use std::time::{Duration, Instant};
+
+use jiff::SignedDuration;
+
+use super::{Clock, Mirror};
+use crate::store::Store;
+
+/// Deletes the records and events that are past their retention, for ever.
+pub async fn prune(store: &Store, mirror: &Mirror, retention: SignedDuration, clock: &Clock) {
+    let (shortest, longest) = (Duration::from_millis(500), Duration::from_secs(3600));
+    let interval = (retention.unsigned_abs() / 10).clamp(shortest, longest);
+    let start = (Instant::now(), clock.now());
+    loop {
+        // A clock that jumps ahead must not take live records with it.
+        let now = clock.now().min(start.1 + start.0.elapsed());
+        if mirror.is_working() {
+            match store.prune(now - retention).await {
+                Ok(0) => {}
+                Ok(entries) => tracing::info!(entries, "pruned what was past its retention"),
+                Err(error) => tracing::warn!(%error, "pruning failed, and will be tried again"),
+            }
+        }
+        tokio::time::sleep(interval).await;
+    }
+}

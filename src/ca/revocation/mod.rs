@@ -1,0 +1,6 @@
+//! Revocation and its lists.
+
+mod crls;
+mod revoke;
+
+pub use self::{crls::Crls, revoke::Revocations};

@@ -1,0 +1,155 @@
+use std::sync::Arc;
+
+use futures::{TryStreamExt, future};
+
+use crate::{
+    ca::{
+        Admission, Clock, Described, Error, Holder, Load, Mirror, Operation, Session, inventory,
+        journal::{Journal, about, event},
+        lookups::controlled_record,
+        state::ATTEMPTS,
+    },
+    pki::{Certificate, KeyId, RevocationReason, Serial},
+    policy::{Caller, Principal, Role},
+    store::{Action, CertificateQuery, Change, Record, Revocation, StoreError},
+};
+
+#[derive(Clone)]
+pub struct Revocations {
+    pub(in crate::ca) admission: Arc<Admission>,
+    pub(in crate::ca) mirror: Arc<Mirror>,
+    pub(in crate::ca) journal: Journal,
+    pub(in crate::ca) clock: Clock,
+}
+
+/// A revoked certificate, and how many others went with it because they have the same key.
+pub struct Revoked {
+    pub certificate: Described,
+    pub others: u64,
+}
+
+impl Revocations {
+    /// With `certificate`, an admin can revoke one whose record was lost.
+    pub async fn revoke(
+        &self,
+        session: &Session,
+        serial: Serial,
+        certificate: Option<Certificate>,
+        reason: RevocationReason,
+    ) -> Result<Revoked, Error> {
+        let (caller, leaked) = (session.caller(), reason == RevocationReason::KeyCompromise);
+        let work = async {
+            let record = match controlled_record(&self.journal.store, caller, serial).await {
+                Err(Error::NoSuchCertificate(_)) if caller.role == Role::Admin => {
+                    self.put_on_record(serial, certificate).await?
+                }
+                found => found?,
+            };
+            // A requester's word must not ban a key, which others may share.
+            let blocks_key = leaked && caller.role == Role::Admin;
+            let record = self.record(caller, record, reason, blocks_key).await;
+            // A failure shows in the health, and the next poll tries again.
+            let _ = self.mirror.refresh().await;
+            let (record, mut others) = (record?, 0);
+            if leaked {
+                // A search of every record takes long, and must end even if the caller hangs up.
+                let (this, caller) = (self.clone(), caller.clone());
+                let key = record.certificate.public_key().id();
+                others = tokio::spawn(async move { this.revoke_key(&caller, key).await }).await??;
+            }
+            let certificate =
+                Described::new(record, &self.mirror.state().authorities, self.clock.now());
+            Ok(Revoked { certificate, others })
+        };
+        self.admission.run(session, Operation::Revoke.on(serial), work).await
+    }
+
+    /// Records a leaf that one of our authorities has signed. Who asked for it is no longer known.
+    async fn put_on_record(
+        &self,
+        serial: Serial,
+        leaf: Option<Certificate>,
+    ) -> Result<Record, Error> {
+        let (state, unknown) = (self.mirror.state(), || Error::NoSuchCertificate(serial));
+        let leaf =
+            leaf.filter(|it| it.serial() == Some(serial) && !it.is_ca()).ok_or_else(unknown)?;
+        let mut ours = state.authorities.list.iter().filter(|issuer| issuer.is_ours());
+        let issuer = ours.find(|issuer| issuer.has_signed(&leaf)).ok_or_else(unknown)?;
+        let record = Record {
+            serial,
+            certificate: leaf,
+            authority: issuer.id,
+            requester: Principal::Recovery.to_string(),
+            issued_at: serial.time(),
+            generation: issuer.prepared_generation,
+            lifetime: None,
+            revocation: None,
+        };
+        self.journal.commit(Change::new(Action::Recover(record.clone()), Vec::new())).await?;
+        Ok(record)
+    }
+
+    /// Revokes the live certificates for `key` that `caller` controls, and counts them.
+    async fn revoke_key(&self, caller: &Caller, key: KeyId) -> Result<u64, Error> {
+        let _turn = self.admission.queue(Holder::Known(&caller.principal), Load::KeySearch).await;
+        let query = CertificateQuery {
+            requester: (caller.role != Role::Admin).then(|| caller.principal.to_string()),
+            expires_after: Some(self.clock.now()),
+            ..CertificateQuery::default()
+        };
+        let reason = RevocationReason::KeyCompromise;
+        let count = inventory::matching(&self.journal.store, query)
+            .try_filter(|record| future::ready(record.certificate.public_key().id() == key))
+            .map_ok(|record| async move {
+                let was_live = record.revocation.is_none();
+                self.record(caller, record, reason, false).await.map(|_| was_live)
+            })
+            .try_buffer_unordered(64)
+            .try_fold(0, |count, was_live| future::ok(count + u64::from(was_live)))
+            .await;
+        let _ = self.mirror.refresh().await;
+        count
+    }
+
+    /// An earlier revocation stands, unless key compromise now takes the place of a lesser reason.
+    async fn record(
+        &self,
+        caller: &Caller,
+        mut record: Record,
+        reason: RevocationReason,
+        blocks_key: bool,
+    ) -> Result<Record, Error> {
+        let (serial, now) = (record.serial, self.clock.now());
+        for _ in 0..ATTEMPTS {
+            let by = caller.principal.to_string();
+            let revocation = match record.revocation.clone() {
+                None => Revocation { at: now, reason, by },
+                Some(earlier)
+                    if reason == RevocationReason::KeyCompromise && earlier.reason != reason =>
+                {
+                    Revocation { reason, by, ..earlier }
+                }
+                Some(earlier) if blocks_key => earlier,
+                Some(_) => return Ok(record),
+            };
+            let is_first = record.revocation.is_none();
+            let block_key = blocks_key.then(|| record.certificate.public_key().id());
+            let action =
+                Action::Revoke { serial, is_first, revocation: revocation.clone(), block_key };
+            let event =
+                about(record.certificate.names(), event(now, caller, "revoke", serial, reason));
+            match self.journal.commit(Change::new(action, vec![event])).await {
+                Ok(()) => {
+                    self.journal.counters.revoked.inc_by(is_first.into());
+                    return Ok(Record { revocation: Some(revocation), ..record });
+                }
+                // Another call revoked it meanwhile, and that one's reason may have to stand.
+                Err(StoreError::Stale) => {
+                    record = self.journal.store.certificate(serial).await?.unwrap_or(record);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(StoreError::Stale.into())
+    }
+}

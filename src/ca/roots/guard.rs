@@ -1,0 +1,185 @@
+//! Keeps a lost volume, an old backup or a second install from replacing a cluster's CA.
+
+use std::collections::HashSet;
+
+use super::{Editor, editor::Edit, founding::new_ca_id};
+use crate::{
+    ca::{
+        AdminToken, ClusterCa, Error, Halt, State,
+        halt::{Conflict, UselessCopy},
+        journal::event,
+        state::{ATTEMPTS, Repair, describe_gap, repair_change},
+    },
+    policy::{Caller, Principal, Token},
+    rotation::Authorities,
+    store::{Action, Change, GapCause, RecoveryCopy, StoreError},
+};
+
+pub struct Guard {
+    pub(in crate::ca) editor: Editor,
+    pub(in crate::ca) repair: Repair,
+    pub(in crate::ca) admin: AdminToken,
+    /// The hash of the cluster's bundle that the operator has asked to replace.
+    pub(in crate::ca) replace_cluster_ca: Option<String>,
+}
+
+impl Guard {
+    /// Compares the cluster's CA with ours, after catching up from its recovery copy if there is
+    /// one. After a failure nothing is issued or rotated until a later call passes.
+    pub async fn compare(
+        &self,
+        cluster: Option<&ClusterCa>,
+        sealed_copy: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        let copy = match sealed_copy {
+            Some(sealed) => self.catch_up(sealed).await?.err(),
+            None => None,
+        };
+        let mut halt = None;
+        if let Some(cluster) = cluster
+            && let Some(conflict) = self.settle_conflict(cluster).await?
+        {
+            halt = Some(Halt::Conflict { conflict, cluster: cluster.clone().into(), copy });
+        } else {
+            self.learn_from(cluster).await?;
+        }
+        if self.editor.mirror.halt(halt.clone()) {
+            match &halt {
+                Some(why) => tracing::error!("stopped issuing and publishing: {why}"),
+                None => tracing::info!("the cluster and the store agree again"),
+            }
+        }
+        halt.map_or(Ok(()), |halt| Err(Error::Halted(halt)))
+    }
+
+    /// The content for the recovery Secret, which is `earlier` if that is up to date.
+    pub fn recovery_copy(&self, state: &State, earlier: Option<&[u8]>) -> Result<Vec<u8>, Error> {
+        let deleted_tokens = self.editor.mirror.tokens().tokens.deleted.clone();
+        let copy = RecoveryCopy { roots: state.roots.clone(), deleted_tokens };
+        Ok(copy.seal(earlier, &self.admin.seal)?)
+    }
+
+    /// Takes up whatever the store lacks of a sealed copy, unless the copy is of no use.
+    async fn catch_up(&self, sealed: &[u8]) -> Result<Result<(), UselessCopy>, Error> {
+        let Editor { mirror, clock, .. } = &self.editor;
+        let copy = match RecoveryCopy::open(sealed, &self.admin.seal) {
+            Err(StoreError::WrongSealKey) => return Ok(Err(UselessCopy::OtherSealKey)),
+            copy => copy?,
+        };
+        let (state, theirs) = (mirror.state(), &copy.roots.authorities);
+        if state.authorities.ca_id != theirs.ca_id {
+            return Ok(Err(UselessCopy::OtherCa));
+        }
+        let deleted: HashSet<_> = copy.deleted_tokens.iter().collect();
+        let is_deleted = |token: &Token| deleted.contains(&token.id());
+        let is_current = |ours: &Authorities, tokens: &[Token]| {
+            ours.includes(theirs) && !tokens.iter().any(is_deleted)
+        };
+        // A store that the CA has moved away from is behind by design.
+        if state.frozen || is_current(&state.authorities, &mirror.tokens().tokens.live) {
+            return Ok(Ok(()));
+        }
+        for _ in 0..ATTEMPTS {
+            // Another replica may have written the copy a moment ago.
+            let stored = self.admin.store.control().await?.ok_or(Error::CaLost)?;
+            if is_current(&stored.roots.authorities, &stored.tokens.live) {
+                return mirror.refresh().await.map(Ok);
+            }
+            let loses_admin =
+                stored.tokens.live.iter().any(|it| it.salt.is_some() && is_deleted(it));
+            let (version, cause) = (stored.head.version, GapCause::Recovery);
+            let mut merged = self.repair.merge(stored, &copy).await?;
+            merged.roots.authorities.lose_track_of_leaves();
+            match mirror.commit(repair_change(merged, version, cause, clock.now())).await {
+                Err(StoreError::Stale) => continue,
+                outcome => outcome?,
+            }
+            tracing::error!("{}", describe_gap(cause));
+            if loses_admin {
+                self.admin.ensure().await?;
+            }
+            return mirror.refresh().await.map(Ok);
+        }
+        Err(StoreError::Stale.into())
+    }
+
+    /// The conflict that remains once the store is reread, and the cluster's CA replaced if asked.
+    async fn settle_conflict(&self, cluster: &ClusterCa) -> Result<Option<Conflict>, Error> {
+        let mirror = &self.editor.mirror;
+        if conflict(cluster, &mirror.state().authorities).is_none() {
+            return Ok(None);
+        }
+        // Another replica may be ahead of this one.
+        mirror.refresh().await?;
+        let found = conflict(cluster, &mirror.state().authorities);
+        if found.is_none() || !cluster.is_named_by(self.replace_cluster_ca.as_deref()) {
+            return Ok(found);
+        }
+        let (ca_id, root) = (new_ca_id()?, self.editor.signing.new_root().await?);
+        let actor = Caller::system(Principal::Rotation);
+        let edit = Edit { key: Some(&root.key), ..Edit::by(&actor) };
+        let edited = self.editor.apply(edit, |ours, draft| {
+            if conflict(cluster, ours).is_some() {
+                let mut restarted =
+                    ours.start_over(ca_id.clone(), root.authority.clone(), draft.now)?;
+                restarted.ban(&cluster.dropped_keys);
+                draft.next =
+                    restarted.take_over(cluster.content_hash(), cluster.roots(), draft.now)?;
+                draft.note("create-ca", root.authority.id, "--replace-cluster-ca");
+            }
+            Ok(())
+        });
+        edited.await.map(|_| None)
+    }
+
+    /// Takes up the dropped keys that only the cluster remembers, and ends a restored store's wait.
+    async fn learn_from(&self, cluster: Option<&ClusterCa>) -> Result<(), Error> {
+        let (state, actor) = (self.editor.mirror.state(), Caller::system(Principal::Recovery));
+        if state.frozen {
+            return Ok(());
+        }
+        let unknown = |ours: &Authorities| {
+            cluster.map(|it| &it.still_dropped(ours) - &ours.dropped_keys()).unwrap_or_default()
+        };
+        if !unknown(&state.authorities).is_empty() {
+            let edited = self.editor.apply(Edit::by(&actor), |ours, draft| {
+                let keys = unknown(ours);
+                keys.iter()
+                    .for_each(|key| draft.note("compromise", key, "the cluster had dropped it"));
+                draft.next.ban(&keys);
+                Ok(())
+            });
+            edited.await?;
+        }
+        if state.restored {
+            let event =
+                event(self.editor.clock.now(), &actor, "restore", "", "compared with the cluster");
+            self.editor.mirror.commit(Change::new(Action::Compared, vec![event])).await?;
+        }
+        Ok(())
+    }
+}
+
+fn conflict(cluster: &ClusterCa, ours: &Authorities) -> Option<Conflict> {
+    // Content that does not match its stamp was overwritten, and is no evidence.
+    let intact = cluster.bundle.as_ref().is_some_and(|bundle| bundle.sha256() == cluster.hash);
+    if cluster.still_dropped(ours).into_iter().any(|key| ours.trusts(key)) {
+        Some(Conflict::TrustsDroppedKey)
+    } else if ours.replaces.as_deref() == Some(cluster.content_hash()) {
+        None
+    } else if cluster.ca_id != ours.ca_id {
+        Some(Conflict::OtherCa)
+    } else if cluster.generation > ours.generation {
+        Some(Conflict::Behind)
+    } else if !intact {
+        None
+    } else if !cluster.roots().iter().all(|root| ours.knows(root)) {
+        Some(Conflict::MissedRotation)
+    } else if ours.has_root_missing_from(cluster.roots(), cluster.generation) {
+        Some(Conflict::HoldsDroppedRoot)
+    } else if cluster.generation == ours.generation && cluster.hash != ours.bundle().sha256() {
+        Some(Conflict::Diverged)
+    } else {
+        None
+    }
+}

@@ -1,0 +1,197 @@
+//! Bringing your own CA: a rotation whose next authority is given.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, future};
+use zeroize::Zeroizing;
+
+use super::{
+    Editor, Planner, Rotation, describe_exception,
+    editor::{Draft, Edit, Edited, check_request_id},
+    import_checks::{check_crls, check_endpoint, missing_crl},
+};
+use crate::{
+    ca::{Admission, Error, Operation, Renewals, Sample, Session, inventory},
+    keys::KeyHandle,
+    pki::{Certificate, Crl, Imported, Names, read_roots},
+    policy::Caller,
+    rotation::{Authority, LeafFilter},
+    store::Record,
+};
+
+pub struct Imports {
+    pub(in crate::ca) admission: Arc<Admission>,
+    pub(in crate::ca) editor: Editor,
+    pub(in crate::ca) planner: Planner,
+    pub(in crate::ca) renewals: Renewals,
+    pub(in crate::ca) endpoint_names: Names,
+}
+
+pub struct Import {
+    pub certificates: Zeroizing<String>,
+    pub key: Zeroizing<String>,
+    pub crls: Vec<Crl>,
+    pub allow_dropped_root: bool,
+    pub trust_only: bool,
+    pub request_id: String,
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+pub struct ImportOutcome {
+    /// Absent for trust-only roots.
+    pub rotation: Option<Rotation>,
+    pub warnings: Vec<String>,
+    pub authorities: Vec<Authority>,
+}
+
+impl Imports {
+    pub async fn import(&self, session: &Session, request: Import) -> Result<ImportOutcome, Error> {
+        let work = async {
+            check_request_id(&request.request_id)?;
+            match request.trust_only {
+                true => self.import_roots(session.caller(), &request).await,
+                false => self.import_signer(session.caller(), &request).await,
+            }
+        };
+        self.admission.run(session, Operation::Import, work).await
+    }
+
+    async fn import_roots(&self, actor: &Caller, request: &Import) -> Result<ImportOutcome, Error> {
+        if !request.key.trim().is_empty() {
+            return Err(Error::KeyForTrustOnly);
+        }
+        let roots = read_roots(request.certificates.as_bytes(), self.editor.clock.now())?.concat();
+        if !request.crls.is_empty() && !request.allow_dropped_root {
+            return Err(Error::CrlForTrustOnly);
+        }
+        request.crls.iter().try_for_each(|crl| crl.check_among(roots.iter()))?;
+        let edit = Edit { dry_run: request.dry_run, ..Edit::by(actor) };
+        let edited = self.editor.apply(edit, |ours, draft| {
+            request.allow_dropped(&roots, draft)?;
+            let next = draft.next.trust(&roots, draft.now)?;
+            let added = next.list.iter().filter(|new| new.prepared_generation > ours.generation);
+            added.for_each(|added| draft.note("import", added.id, "trust-only"));
+            draft.next = next;
+            Ok(())
+        });
+        let edited = edited.await?;
+        let warnings = Vec::from_iter(self.new_exception(&edited));
+        let mut authorities = edited.after.list;
+        authorities.retain(|held| {
+            !held.has_ended() && held.anchors.iter().any(|root| roots.contains(root))
+        });
+        Ok(ImportOutcome { rotation: None, warnings, authorities })
+    }
+
+    async fn import_signer(
+        &self,
+        actor: &Caller,
+        request: &Import,
+    ) -> Result<ImportOutcome, Error> {
+        let Import { certificates, key, crls, request_id, force, dry_run, .. } = request;
+        let key = Some(key.as_bytes()).filter(|key| !key.trim_ascii().is_empty());
+        let now = self.editor.clock.now();
+        let imported = Imported::read(certificates.as_bytes(), key, now)?;
+        let signer = Authority::imported(&imported, now);
+        let (id, path) = (signer.id, Vec::from_iter(signer.path().cloned()));
+
+        let mut warnings = imported.warnings.clone();
+        warnings.extend(check_endpoint(&signer, &self.endpoint_names)?);
+        warnings.extend(check_crls(&signer, crls, now)?);
+        let has_crl = |known: &Authority| *known.inherited != Default::default();
+        if !self.editor.mirror.state().authorities.find(id).is_some_and(has_crl) {
+            warnings.extend(missing_crl(&signer, crls, "--crl"));
+        }
+        if !signer.is_intermediate() && signer.rotate_at() <= now {
+            warnings.push(
+                "less than a tenth of its life is left: a new root will follow at once".into(),
+            );
+        }
+        warnings.extend(self.check_holders(&signer, *force || *dry_run).await?);
+
+        let key = KeyHandle::Software(imported.key.clone());
+        let edit = Edit { actor, key: Some(&key), dry_run: *dry_run };
+        let edited = self.editor.apply(edit, |ours, draft| {
+            match ours.requested(request_id) {
+                Some(earlier) if earlier.id == id => {}
+                Some(other) => return Err(Error::RequestIdUsed(other.id)),
+                None => {
+                    if ours.active().id == id {
+                        draft.next = ours.recertify(signer.clone())?;
+                    } else if ours.prepared().is_none_or(|prepared| prepared.id != id) {
+                        request.allow_dropped(&path, draft)?;
+                        draft.next = draft.next.prepare(signer.clone(), *force, draft.now)?;
+                    }
+                    draft.next = draft.next.trust(&imported.others, draft.now)?;
+                    draft.next.inherit(id, crls)?;
+                    draft.next.remember(id, request_id)?;
+                    draft.note("import", id, signer.certificate.subject());
+                }
+            }
+            if *force {
+                draft.switch_to(id, "forced");
+            }
+            Ok(())
+        });
+        let edited = edited.await?;
+        warnings.extend(self.new_exception(&edited));
+        let rotation = self.planner.after(&edited, id, *dry_run).await?;
+        let mut authorities = edited.after.list;
+        authorities.retain(|held| held.id == id || imported.others.contains(&held.certificate));
+        Ok(ImportOutcome { rotation: Some(rotation), warnings, authorities })
+    }
+
+    /// Warns of live certificates that `signer` could not renew. If this service keeps one of them
+    /// fresh, nobody else would notice before it expired, so that takes force.
+    async fn check_holders(
+        &self,
+        signer: &Authority,
+        forced: bool,
+    ) -> Result<Option<String>, Error> {
+        if signer.path().all(|ca| !ca.is_constrained() && ca.allows_client_auth()) {
+            return Ok(None);
+        }
+        let (state, now) = (self.editor.mirror.state(), self.editor.clock.now());
+        let ours = &state.authorities;
+        let unrenewable = |among: Box<dyn Fn(&Record) -> bool + Send>| {
+            let trusted = ours.list.iter().filter(|held| !held.has_ended());
+            let filters = trusted.map(|held| LeafFilter::all_of(held.id)).collect();
+            let found =
+                inventory::live(&self.renewals.store, filters, now).try_filter(move |record| {
+                    let leaf = &record.certificate;
+                    let objection = signer.objection(leaf.names(), leaf.client_auth());
+                    future::ready(objection.is_some() && among(record))
+                });
+            Sample::of(found.boxed(), ours, now)
+        };
+        if !forced && ours.find(signer.id).is_none() {
+            let kept = unrenewable(Box::new(self.renewals.kept_fresh().await?)).await?;
+            if kept.count > 0 {
+                return Err(Error::CannotRenew(kept.examples()));
+            }
+        }
+        let all = unrenewable(Box::new(|_| true)).await?.examples();
+        Ok((all.count > 0).then(|| format!("this CA cannot renew live certificates {all}")))
+    }
+
+    fn new_exception(&self, Edited { before, after }: &Edited) -> Option<String> {
+        let new = after.exceptions.get(before.authorities.exceptions.len())?;
+        describe_exception(after, new, self.editor.clock.now())
+    }
+}
+
+impl Import {
+    /// Allows the dropped ones among `cas` again, if that was asked for.
+    fn allow_dropped(&self, cas: &[Certificate], draft: &mut Draft) -> Result<(), Error> {
+        if self.allow_dropped_root {
+            let next = draft.next.allow_again(cas, &self.crls, draft.now)?;
+            let new = next.exceptions.iter().skip(draft.next.exceptions.len());
+            for key in new.flat_map(|exception| &exception.keys) {
+                draft.note("import", key, "a dropped key is allowed again");
+            }
+            draft.next = next;
+        }
+        Ok(())
+    }
+}

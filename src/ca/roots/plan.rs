@@ -1,0 +1,251 @@
+//! A rotation in words: its steps, where it stands, and who will break.
+
+use jiff::Timestamp;
+
+use super::{
+    Reports,
+    editor::{Edited, known},
+};
+use crate::{
+    ca::{Clock, Error, Sample},
+    pki::{AuthorityId, format_duration},
+    rotation::{
+        Authorities, Authority, AuthorityState, Exception, MAX_INTERMEDIATES, Phase,
+        PublisherReport, Schedule,
+    },
+};
+
+#[derive(Clone)]
+pub struct Rotation {
+    /// Absent for a root that a dry run did not keep.
+    pub authority: Option<AuthorityId>,
+    pub previous: Option<AuthorityId>,
+    pub phase: Phase,
+    pub cross_signed: bool,
+    pub plan: Vec<String>,
+    pub warnings: Vec<String>,
+    pub targets: u32,
+    pub confirmed_targets: u32,
+    pub waiting_for: Vec<String>,
+    pub switch_at: Option<Timestamp>,
+    pub dropped: Vec<AuthorityId>,
+    pub unreachable: Sample,
+}
+
+/// Describes rotations.
+#[derive(Clone)]
+pub struct Planner {
+    pub reports: Reports,
+    pub schedule: Schedule,
+    pub clustered: bool,
+    pub clock: Clock,
+}
+
+impl Planner {
+    pub async fn after(
+        &self,
+        edited: &Edited,
+        id: AuthorityId,
+        dry_run: bool,
+    ) -> Result<Rotation, Error> {
+        let (before, next) = (&edited.before.authorities, known(&edited.after, id)?);
+        let mut rotation =
+            self.describe(&edited.after, next, self.reports.best_known().await.as_ref());
+        let is_news = before.find(id).is_none_or(|known| known.state != next.state);
+        if !is_news && rotation.phase == Phase::Complete {
+            rotation.plan.clear();
+        }
+        if dry_run && is_news {
+            rotation.phase = Phase::Planned;
+        }
+        if is_news && before.intermediates_after(next, self.clock.now()) > MAX_INTERMEDIATES {
+            let cut = format!("chains stop at {MAX_INTERMEDIATES} intermediates");
+            rotation
+                .warnings
+                .push(format!("{cut}: clients that trust only the oldest roots will fail"));
+        }
+        Ok(rotation)
+    }
+
+    pub fn describe(
+        &self,
+        ours: &Authorities,
+        next: &Authority,
+        report: Option<&PublisherReport>,
+    ) -> Rotation {
+        let (schedule, now) = (self.schedule, self.clock.now());
+        let waiting = next.state == AuthorityState::Prepared;
+        let previous = next.predecessor.and_then(|id| ours.find(id));
+        let cross_signed = if waiting {
+            ours.can_vouch_for(next, now)
+        } else {
+            next.cross.is_some() || previous.is_some_and(|previous| previous.shares_root_with(next))
+        };
+        let mut rotation = Rotation {
+            cross_signed,
+            switch_at: if waiting { ours.switch_at(&schedule) } else { next.activated_at },
+            ..Rotation::bare(next, ours.phase(next, &schedule, now))
+        };
+        if let Some(previous) = previous {
+            rotation.spell_out(previous, next, &schedule);
+        }
+        match report {
+            Some(report) => rotation.count(report, next),
+            None if waiting && self.clustered => {
+                rotation.waiting_for.push("the publisher's first report".into());
+            }
+            None => {}
+        }
+        rotation
+    }
+}
+
+impl Rotation {
+    pub(super) fn of_compromise(
+        before: &Authorities,
+        after: &Authorities,
+        dropped: Vec<AuthorityId>,
+        unreachable: Sample,
+        dry_run: bool,
+    ) -> Self {
+        let ids = dropped.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let mut plan = vec![format!("Take {ids} out of every bundle, at once and for ever")];
+        let mut warnings = vec![format!("every certificate under {ids} stops verifying")];
+        if after.active().id != before.active().id {
+            plan.push("Sign with the next root at once, with no cross-certificate".into());
+            warnings.push(
+                "clients fail, and go on trusting the leaked key, until they load the new bundle"
+                    .into(),
+            );
+        } else {
+            warnings.push(
+                "clients go on trusting the leaked key until they load the new bundle".into(),
+            );
+        }
+        let imported =
+            after.list.iter().filter(|old| old.unknown_leaves && dropped.contains(&old.id));
+        warnings.extend(imported.map(|old| {
+            format!(
+                "the root {:?} goes too: unless its own key has leaked, `import --allow-dropped-root` can bring it back",
+                old.root().subject()
+            )
+        }));
+        plan.push("Reissue the Secrets and open streams that were under them".into());
+        let phase = if dry_run { Phase::Planned } else { Phase::Complete };
+        Self { plan, warnings, dropped, unreachable, ..Self::bare(after.active(), phase) }
+    }
+
+    fn bare(next: &Authority, phase: Phase) -> Self {
+        Self {
+            authority: Some(next.id),
+            previous: next.predecessor,
+            phase,
+            cross_signed: false,
+            plan: Vec::new(),
+            warnings: Vec::new(),
+            targets: 0,
+            confirmed_targets: 0,
+            waiting_for: Vec::new(),
+            switch_at: None,
+            dropped: Vec::new(),
+            unreachable: Sample::default(),
+        }
+    }
+
+    fn spell_out(&mut self, previous: &Authority, next: &Authority, schedule: &Schedule) {
+        let old = previous.id;
+        let [delay, timeout, window, overlap] = [
+            schedule.propagation_delay,
+            schedule.publish_timeout,
+            schedule.reissue_window(),
+            schedule.overlap,
+        ]
+        .map(format_duration);
+        let forced = next.activated_at.is_some() && next.confirmed_at.is_none();
+        self.plan = vec![
+            "Add the next root to the bundle".into(),
+            match (forced, self.cross_signed) {
+                (true, _) => "Do not wait for targets to hold that bundle".into(),
+                (false, true) => format!(
+                    "Wait until every target holds it (at most {timeout}), then {delay} more"
+                ),
+                (false, false) => format!("Wait until every target holds it, then {delay} more"),
+            },
+            if self.cross_signed {
+                format!("Sign with it, in chains that clients of {old} accept too")
+            } else {
+                "Sign with it, with no cross-certificate".into()
+            },
+            format!(
+                "Reissue Secrets and open streams over {window}, the endpoint's certificate last"
+            ),
+            if previous.unknown_leaves {
+                format!(
+                    "Keep {old} until it expires or is retired by hand: not all its leaves are known"
+                )
+            } else {
+                format!("Retire {old} once {overlap} has passed and its last leaf has expired")
+            },
+        ];
+        if !self.cross_signed {
+            self.warnings.push(format!(
+                "{old} cannot cross-sign: clients that have not loaded the new bundle by the switch \
+                 will reject new leaves"
+            ));
+        } else if previous.path().any(|ca| ca.is_constrained()) && !previous.shares_root_with(next)
+        {
+            self.warnings.push(format!(
+                "clients that trust only {old} will reject new leaves outside its name constraints"
+            ));
+        }
+        if previous.is_intermediate() && !next.unknown_leaves {
+            self.warnings.push(format!(
+                "a self-signed root replaces the intermediate {old}: to stay under its parent, \
+                 import a successor instead"
+            ));
+        }
+    }
+
+    fn count(&mut self, report: &PublisherReport, next: &Authority) {
+        let carriers = || report.kinds.iter().filter(|kind| kind.carries_bundle);
+        self.targets = carriers().map(|kind| kind.targets).sum();
+        if report.generation < next.prepared_generation {
+            self.waiting_for.push("the publisher to take up the new bundle".into());
+        } else {
+            self.confirmed_targets = carriers().map(|kind| kind.current).sum();
+            self.waiting_for.extend(report.unseen().map(|kind| {
+                format!(
+                    "the kind {}: {}",
+                    kind.kind,
+                    kind.problem.as_deref().unwrap_or("not listed yet")
+                )
+            }));
+            let lagging = report.lagging.iter().filter(|target| target.carries_bundle);
+            self.waiting_for.extend(lagging.take(10).map(|target| match &target.reason {
+                Some(reason) => format!("the {} {}: {reason}", target.kind, target.name),
+                None => format!("the {} {}", target.kind, target.name),
+            }));
+        }
+        if self.phase != Phase::Confirming {
+            self.waiting_for.clear();
+        }
+    }
+}
+
+/// A warning, for as long as the exception lets some clients trust a leaked key.
+pub fn describe_exception(
+    ours: &Authorities,
+    exception: &Exception,
+    now: Timestamp,
+) -> Option<String> {
+    let trusted = exception.keys.iter().filter(|key| ours.trusts(**key));
+    let keys: Vec<_> = trusted.map(ToString::to_string).collect();
+    (now < exception.until && !keys.is_empty()).then(|| {
+        format!(
+            "the dropped key {} was allowed again: until {:.0}, clients that ignore CRLs also trust \
+             the compromised CA below it",
+            keys.join(" and "),
+            exception.until,
+        )
+    })
+}

@@ -1,0 +1,94 @@
+//! Taking a root out of the bundle by hand.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use super::{
+    Editor,
+    editor::{Edit, known},
+};
+use crate::{
+    ca::{Admission, Error, Operation, Sample, Session, State, inventory},
+    pki::AuthorityId,
+    rotation::{Authorities, Authority, AuthorityState, ChangeError},
+    store::Store,
+};
+
+pub struct Retirements {
+    pub(in crate::ca) admission: Arc<Admission>,
+    pub(in crate::ca) editor: Editor,
+    pub(in crate::ca) store: Store,
+    pub(in crate::ca) max_lifetime: SignedDuration,
+}
+
+pub struct Retirement {
+    pub authority: Authority,
+    pub live: Sample,
+    pub warnings: Vec<String>,
+}
+
+impl Retirements {
+    pub async fn retire(
+        &self,
+        session: &Session,
+        id: AuthorityId,
+        force: bool,
+        dry_run: bool,
+    ) -> Result<Retirement, Error> {
+        let work = async {
+            self.editor.mirror.refresh().await?;
+            let state = self.editor.mirror.state();
+            let mut retirement = self.consequences(&state, id).await?;
+            if dry_run || retirement.authority.has_ended() {
+                return Ok(retirement);
+            }
+            if !force && retirement.live.count > 0 {
+                return Err(Error::StillNeeded { id, live: retirement.live.examples() });
+            }
+            if !force && let Some(older) = older_than(&state.authorities, &retirement.authority) {
+                return Err(Error::NotOldest { id, older });
+            }
+            let edited = self.editor.apply(Edit::by(session.caller()), |ours, draft| {
+                draft.next = ours.retire(id, draft.now)?;
+                draft.note("retire", id, if force { "forced" } else { "requested" });
+                Ok(())
+            });
+            retirement.authority = known(&edited.await?.after, id)?.clone();
+            Ok(retirement)
+        };
+        self.admission.run(session, Operation::Retire.on(id), work).await
+    }
+
+    async fn consequences(&self, state: &State, id: AuthorityId) -> Result<Retirement, Error> {
+        let (ours, now) = (&state.authorities, self.editor.clock.now());
+        let authority = known(ours, id)?.clone();
+        match authority.state {
+            AuthorityState::Active => return Err(ChangeError::Active(id).into()),
+            AuthorityState::Prepared => return Err(ChangeError::UnderWay(id).into()),
+            _ => {}
+        }
+        let mut warnings = Vec::new();
+        if authority.unknown_leaves {
+            warnings.push(format!("whatever {id} signed before it came here stops verifying"));
+        }
+        if state.may_lack_leaves(&authority, self.max_lifetime, now) {
+            warnings.push(format!("{id} may have signed certificates whose records were lost"));
+        }
+        if !authority.chain.is_empty() {
+            warnings.push(format!(
+                "GnuTLS may reject chains that still pass through {id}, until they are renewed"
+            ));
+        }
+        if let Some(older) = older_than(ours, &authority) {
+            warnings.push(format!("clients that trust only {older} stop accepting new leaves"));
+        }
+        let live = inventory::live(&self.store, ours.dependent_leaves(&authority), now);
+        Ok(Retirement { live: Sample::of(live, ours, now).await?, authority, warnings })
+    }
+}
+
+fn older_than(ours: &Authorities, retiring: &Authority) -> Option<AuthorityId> {
+    let oldest = ours.in_state(AuthorityState::Previous).next()?.id;
+    (retiring.state == AuthorityState::Previous && oldest != retiring.id).then_some(oldest)
+}

@@ -1,0 +1,165 @@
+//! Rotations that an operator asks for.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, future};
+
+use super::{
+    Editor, Planner, Rotation,
+    editor::{Edit, check_request_id, known},
+};
+use crate::{
+    ca::{Admission, Error, Operation, Renewals, Sample, Session, inventory},
+    pki::AuthorityId,
+    rotation::{Authorities, Authority, AuthorityState, ChangeError, LeafFilter},
+};
+
+pub struct Rotations {
+    pub(in crate::ca) admission: Arc<Admission>,
+    pub(in crate::ca) editor: Editor,
+    pub(in crate::ca) planner: Planner,
+    pub(in crate::ca) renewals: Renewals,
+}
+
+pub struct Rotate {
+    pub request_id: String,
+    pub compromised: Vec<AuthorityId>,
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+impl Rotations {
+    pub async fn rotate(&self, session: &Session, request: Rotate) -> Result<Rotation, Error> {
+        let is_leak = !request.compromised.is_empty();
+        let work = async {
+            check_request_id(&request.request_id)?;
+            let root = self.editor.signing.new_root().await?;
+            let edit =
+                Edit { actor: session.caller(), key: Some(&root.key), dry_run: request.dry_run };
+            let mut rotation = match is_leak {
+                true => self.compromise(edit, &root.authority, &request).await?,
+                false => self.rotate_to(edit, &root.authority, &request).await?,
+            };
+            // A dry run does not keep the root that it made.
+            rotation.authority.take_if(|id| request.dry_run && *id == root.authority.id);
+            Ok(rotation)
+        };
+        let operation = if is_leak { Operation::Compromise } else { Operation::Rotate };
+        self.admission.run(session, operation, work).await
+    }
+
+    /// Drops the prepared authority.
+    pub async fn abort(
+        &self,
+        session: &Session,
+        id: Option<AuthorityId>,
+    ) -> Result<Authority, Error> {
+        let work = async {
+            let mirror = &self.editor.mirror;
+            mirror.refresh().await?;
+            let prepared = mirror.state().authorities.prepared().map(|prepared| prepared.id);
+            let id = id.or(prepared).ok_or(ChangeError::NonePrepared)?;
+            let edited = self.editor.apply(Edit::by(session.caller()), |ours, draft| {
+                let next = known(ours, id)?;
+                if next.state == AuthorityState::Prepared {
+                    draft.note("abort", id, "requested");
+                } else if next.activated_at.is_some() || !next.has_ended() {
+                    return Err(Error::NotPrepared { id, state: next.state });
+                }
+                draft.next = ours.retire(id, draft.now)?;
+                Ok(())
+            });
+            known(&edited.await?.after, id).cloned()
+        };
+        self.admission.run(session, Operation::Abort, work).await
+    }
+
+    async fn rotate_to(
+        &self,
+        edit: Edit<'_>,
+        root: &Authority,
+        request: &Rotate,
+    ) -> Result<Rotation, Error> {
+        let Rotate { request_id, force, dry_run, .. } = request;
+        let subject_in = |ours: &Authorities| {
+            ours.requested(request_id).or(ours.prepared()).map_or(root.id, |next| next.id)
+        };
+        let edited = self.editor.apply(edit, |ours, draft| {
+            let id = subject_in(ours);
+            if id == root.id {
+                draft.next = ours.prepare(root.clone(), *force, draft.now)?;
+                draft.note("rotate", id, "requested");
+            } else if !request_id.is_empty() && ours.requested(request_id).is_none() {
+                draft.note("rotate", id, "requested while under way");
+            }
+            draft.next.remember(id, request_id)?;
+            if *force {
+                draft.switch_to(id, "forced");
+            }
+            Ok(())
+        });
+        let edited = edited.await?;
+        self.planner.after(&edited, subject_in(&edited.before.authorities), *dry_run).await
+    }
+
+    async fn compromise(
+        &self,
+        edit: Edit<'_>,
+        spare: &Authority,
+        request: &Rotate,
+    ) -> Result<Rotation, Error> {
+        let Rotate { request_id, compromised, dry_run, .. } = request;
+        // Apart from the ids of ordinary rotations, whose roots can leak like any other.
+        let request_id =
+            &if request_id.is_empty() { String::new() } else { format!("leak {request_id}") };
+        // A retry that names "the active root" must not drop the one that its first try made.
+        let meant = |ours: &Authorities| -> Vec<AuthorityId> {
+            let made = ours.requested(request_id);
+            let replaced = |id| made.filter(|made| made.id == id).and_then(|made| made.predecessor);
+            compromised.iter().map(|id| replaced(*id).unwrap_or(*id)).collect()
+        };
+        let is_kept_fresh = self.renewals.kept_fresh().await?;
+        let edited = self.editor.apply(edit, |ours, draft| {
+            let leaked = meant(ours);
+            draft.next = ours.compromise(&leaked, spare.clone(), draft.now)?;
+            for id in newly_compromised(ours, &draft.next) {
+                let is_leaked = leaked.contains(&id);
+                let reason =
+                    if is_leaked { "its key has leaked" } else { "it leads to a leaked key" };
+                draft.note("compromise", id, reason);
+            }
+            for dropped in ours.in_state(AuthorityState::Compromised) {
+                if leaked.contains(&dropped.id) && !dropped.leaked {
+                    draft.note("compromise", dropped.id, "its own key has leaked too");
+                }
+            }
+            let active = draft.next.active().id;
+            if active != ours.active().id {
+                draft.note("switch", active, "its predecessor is compromised");
+                draft.next.remember(active, request_id)?;
+            }
+            Ok(())
+        });
+        let (edited, now) = (edited.await?, self.editor.clock.now());
+        let (before, after) = (&edited.before.authorities, &edited.after);
+        let mut dropped = newly_compromised(before, after);
+        if dropped.is_empty() {
+            dropped = meant(before);
+        }
+        let filters = dropped.iter().copied().map(LeafFilter::all_of).collect();
+        let unreached = inventory::live(&self.renewals.store, filters, now)
+            .try_filter(|record| future::ready(!is_kept_fresh(record)));
+        let unreachable = Sample::of(unreached.boxed(), before, now).await?;
+        let mut rotation = Rotation::of_compromise(before, after, dropped, unreachable, *dry_run);
+        if meant(before) != *compromised {
+            let advice = "if the root that it made has leaked too, use another request id";
+            rotation.warnings.insert(0, format!("this repeats an earlier request: {advice}"));
+        }
+        Ok(rotation)
+    }
+}
+
+fn newly_compromised(before: &Authorities, after: &Authorities) -> Vec<AuthorityId> {
+    let was = |id| before.find(id).is_some_and(|old| old.state == AuthorityState::Compromised);
+    after.in_state(AuthorityState::Compromised).map(|new| new.id).filter(|id| !was(*id)).collect()
+}

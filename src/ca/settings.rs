@@ -1,0 +1,43 @@
+use jiff::SignedDuration;
+
+use crate::{
+    pki::{KeyAlgorithm, Names},
+    policy::{Policy, Rate},
+    rotation::Schedule,
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub ca_lifetime: SignedDuration,
+    pub ca_key_algorithm: KeyAlgorithm,
+    pub default_lifetime: SignedDuration,
+    pub max_lifetime: SignedDuration,
+    pub propagation_delay: SignedDuration,
+    pub publish_timeout: SignedDuration,
+    pub ca_overlap: SignedDuration,
+    pub retention: SignedDuration,
+    pub endpoint_names: Names,
+    /// For each service account.
+    pub account_rate: Option<Rate>,
+    /// Whether a publisher will report on targets that a rotation must wait for.
+    pub clustered: bool,
+    pub replace_cluster_ca: Option<String>,
+}
+
+impl Settings {
+    pub(super) fn policy(&self) -> Policy {
+        Policy {
+            default_lifetime: self.default_lifetime,
+            max_lifetime: self.max_lifetime,
+            endpoint_names: self.endpoint_names.clone(),
+        }
+    }
+
+    pub(super) fn schedule(&self) -> Schedule {
+        Schedule {
+            propagation_delay: self.propagation_delay,
+            publish_timeout: self.publish_timeout,
+            overlap: self.ca_overlap,
+        }
+    }
+}

@@ -1,0 +1,371 @@
+//! The real CA on a real store, through random histories in virtual time. webpki is the judge.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
+};
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use proptest::{prelude::*, sample::Index};
+use tempfile::TempDir;
+
+use super::*;
+use crate::{
+    keys::{KeyHandle, Signer, SignerError, SoftwareSigner},
+    pki::{AuthorityId, Bundle, Certificate, KeyAlgorithm, Names, SealKey, TestCa, Usages, verify},
+    rotation::{Authorities, AuthorityState, KindReport, MAX_INTERMEDIATES, PublisherReport, Step},
+    store::{Location, Store},
+};
+
+const DAY: SignedDuration = SignedDuration::from_hours(24);
+const DELAY: SignedDuration = SignedDuration::from_mins(10);
+const HISTORIES: u32 = 1000;
+
+#[derive(Clone, Debug)]
+enum Event {
+    Wait(SignedDuration),
+    /// The clock is set back.
+    StepBack(SignedDuration),
+    /// After a wait the driver takes at most this many steps, and the process is away for a time.
+    Crash {
+        wait: SignedDuration,
+        steps: usize,
+        away: SignedDuration,
+    },
+    /// The signer fails this many calls.
+    SignerFails(u32),
+    /// The publisher writes today's bundle to the targets.
+    Publish,
+    /// It reports on the bundle that it last wrote, however old.
+    Report,
+    Rotate {
+        force: bool,
+    },
+    Abort,
+    Import {
+        days: i32,
+    },
+    Compromise(Index),
+    Issue {
+        days: i32,
+    },
+}
+
+fn events() -> impl Strategy<Value = Vec<Event>> {
+    let span = prop_oneof![1..30i64, 1..3000i64, 1..300_000i64].prop_map(SignedDuration::from_mins);
+    let event = prop_oneof![
+        7 => span.clone().prop_map(Event::Wait),
+        1 => (1..3000i64).prop_map(|minutes| Event::StepBack(SignedDuration::from_mins(minutes))),
+        2 => (span.clone(), 0..3usize, span)
+            .prop_map(|(wait, steps, away)| Event::Crash { wait, steps, away }),
+        1 => (1..3u32).prop_map(Event::SignerFails),
+        3 => Just(Event::Publish),
+        3 => Just(Event::Report),
+        3 => any::<bool>().prop_map(|force| Event::Rotate { force }),
+        1 => Just(Event::Abort),
+        1 => (20..400).prop_map(|days| Event::Import { days }),
+        1 => any::<Index>().prop_map(Event::Compromise),
+        5 => (1..200).prop_map(|days| Event::Issue { days }),
+    ];
+    prop::collection::vec(event, 10..40)
+}
+
+/// Software keys that fail when told to.
+#[derive(Default)]
+struct FlakySigner(AtomicU32);
+
+#[async_trait]
+impl Signer for FlakySigner {
+    async fn generate(&self, algorithm: KeyAlgorithm) -> Result<KeyHandle, SignerError> {
+        SoftwareSigner.generate(algorithm).await
+    }
+
+    async fn sign(&self, key: &KeyHandle, message: &[u8]) -> Result<Vec<u8>, SignerError> {
+        match self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
+        {
+            Ok(_) => Err(SignerError::Unavailable("on purpose".into())),
+            Err(_) => SoftwareSigner.sign(key, message).await,
+        }
+    }
+}
+
+struct World {
+    ca: Arc<Ca>,
+    environment: Environment,
+    signer: Arc<FlakySigner>,
+    time: Arc<Mutex<Timestamp>>,
+    /// The latest that the clock has shown, which clients go by.
+    true_time: Timestamp,
+    /// The authorities when last checked.
+    seen: Authorities,
+    /// The authorities whose bundle the targets hold.
+    published: Authorities,
+    /// The generation that the publisher has told this process of.
+    reported: u64,
+    leaves: Vec<Described>,
+    leaked: Vec<AuthorityId>,
+    _dir: TempDir,
+}
+
+impl World {
+    async fn new() -> Self {
+        let dir = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+        let (seal, signer) = (SealKey::generate().unwrap(), Arc::new(FlakySigner::default()));
+        let store =
+            Store::open(&Location::Sled { data_dir: dir.path().into() }, &seal).await.unwrap();
+        let true_time = Timestamp::constant(1_800_000_000, 0);
+        let time = Arc::new(Mutex::new(true_time));
+        let clock = Clock::new({
+            let time = time.clone();
+            move || *time.lock()
+        });
+        let environment =
+            Environment { store, seal, signer: signer.clone(), reviewer: None, clock };
+        let ca = open(&environment).await;
+        let seen = ca.mirror.state().authorities.clone();
+        let (published, leaves, leaked) = (seen.clone(), Vec::new(), Vec::new());
+        Self {
+            ca,
+            environment,
+            signer,
+            time,
+            true_time,
+            seen,
+            published,
+            reported: 0,
+            leaves,
+            leaked,
+            _dir: dir,
+        }
+    }
+
+    async fn apply(&mut self, event: Event) {
+        let (ca, now) = (self.ca.clone(), self.now());
+        let secret = ca.tokens.admin_secret().unwrap();
+        let admin = ca.admission.admit(Some(&secret), None, Load::Call).await.unwrap();
+        let rotate = |compromised, force| Rotate {
+            request_id: String::new(),
+            compromised,
+            force,
+            dry_run: false,
+        };
+        match event {
+            Event::Wait(span) => self.move_clock(span),
+            Event::StepBack(span) => self.move_clock(-span),
+            Event::Crash { wait, steps, away } => {
+                self.move_clock(wait);
+                self.drive(steps).await;
+                self.move_clock(away);
+                self.signer.0.store(0, Ordering::Relaxed);
+                (self.ca, self.reported) = (open(&self.environment).await, 0);
+            }
+            Event::SignerFails(calls) => self.signer.0.store(calls, Ordering::Relaxed),
+            Event::Publish => self.published = self.seen.clone(),
+            Event::Report => {
+                self.reported = self.published.generation;
+                ca.reports.submit(report(self.reported, now));
+            }
+            Event::Rotate { force } => {
+                drop(tolerate(ca.rotations.rotate(&admin, rotate(vec![], force)).await))
+            }
+            Event::Abort => drop(tolerate(ca.rotations.abort(&admin, None).await)),
+            Event::Import { days } => {
+                drop(tolerate(ca.imports.import(&admin, import(now, days)).await))
+            }
+            Event::Compromise(index) => {
+                let leaked = index.get(&self.seen.list).id;
+                let outcome = ca.rotations.rotate(&admin, rotate(vec![leaked], false)).await;
+                self.leaked.extend(tolerate(outcome).map(|_| leaked));
+            }
+            Event::Issue { days } => {
+                if let Some(issued) = tolerate(ca.issuance.issue(&admin, &order(days)).await) {
+                    self.check_stale_client(&issued.certificate.chain);
+                    self.leaves.push(issued.certificate);
+                }
+            }
+        }
+        self.check_progress();
+        if self.drive(usize::MAX).await {
+            assert!(self.now() < self.seen.active().not_after(), "a valid root signs");
+        }
+        self.check_leaves();
+    }
+
+    fn now(&self) -> Timestamp {
+        *self.time.lock()
+    }
+
+    fn move_clock(&mut self, span: SignedDuration) {
+        *self.time.lock() += span;
+        self.true_time = self.true_time.max(self.now());
+    }
+
+    /// Lets the driver take steps, each of which must be due. Says whether it came to rest.
+    async fn drive(&mut self, steps: usize) -> bool {
+        for _ in 0..steps {
+            let step = match tolerate(self.ca.driver.step().await) {
+                Some(Some(step)) => step,
+                outcome => return outcome.is_some(),
+            };
+            let (next, now) = (self.seen.prepared(), self.now());
+            match (step, next) {
+                (Step::Confirm { timed_out: false }, Some(next)) => {
+                    assert!(self.reported >= next.prepared_generation, "the targets hold it");
+                }
+                (Step::Confirm { .. }, Some(next)) => assert!(now >= next.prepared_at + DAY),
+                (Step::Switch, Some(next)) => {
+                    let has_spread = next.confirmed_at.is_some_and(|at| now >= at + DELAY);
+                    assert!(has_spread || now >= self.seen.active().switch_deadline());
+                }
+                _ => {}
+            }
+            self.check_progress();
+        }
+        false
+    }
+
+    fn check_progress(&mut self) {
+        let state = self.ca.mirror.state();
+        let ours = &state.authorities;
+        assert!(ours.is_sound() && ours.includes(&self.seen), "no change is a step back");
+        assert_eq!(ours.generation > self.seen.generation, state.bundle != self.seen.bundle());
+        for authority in &ours.list {
+            assert_eq!(state.keys.get(authority.id).is_some(), authority.is_ours(), "its key");
+        }
+        self.seen = ours.clone();
+    }
+
+    /// A client with the targets' bundle accepts a new leaf while every root since then is trusted.
+    fn check_stale_client(&self, chain: &[Certificate]) {
+        assert!(chain.len() <= 1 + MAX_INTERMEDIATES);
+        let known = self.published.active().id;
+        let since = self.seen.list.iter().skip_while(|root| root.id != known);
+        let since: Vec<_> = since.filter(|root| root.activated_at.is_some()).collect();
+        let is_unbroken =
+            since.iter().all(|root| root.is_ours() && self.true_time < root.not_after());
+        if is_unbroken
+            && since.len() <= 1 + MAX_INTERMEDIATES
+            && self.true_time < chain[0].not_after()
+        {
+            self.accepts(&self.published.bundle(), chain).expect("a client that has not reloaded");
+        }
+    }
+
+    fn check_leaves(&self) {
+        let bundle = self.seen.bundle();
+        for Described { record, chain, .. } in &self.leaves {
+            if self.leaked.contains(&record.authority) {
+                // A thief's chain holds the cross-certificates that were public when the key signed.
+                let forged = verify(chain, bundle.certificates(), None, record.issued_at);
+                assert!(forged.is_err(), "a path to the leaked key {}", record.authority);
+            }
+            let is_given_up =
+                self.seen.find(record.authority).unwrap().state == AuthorityState::Compromised;
+            if is_given_up || record.certificate.not_after() <= self.true_time {
+                continue;
+            }
+            self.accepts(&bundle, chain).expect("a client with today's bundle");
+            // What GnuTLS cannot take: a certificate for a root that was retired while valid.
+            for ca in &chain[1..] {
+                let root = self.seen.find(ca.public_key().id().into()).unwrap();
+                assert!(
+                    root.state != AuthorityState::Retired || root.not_after() <= self.true_time
+                );
+            }
+        }
+    }
+
+    fn accepts(
+        &self,
+        bundle: &Bundle,
+        chain: &[Certificate],
+    ) -> Result<(), crate::pki::VerifyError> {
+        verify(chain, bundle.certificates(), None, self.true_time)
+    }
+}
+
+/// A history may ask for what the CA's state does not allow, and its faults fail calls.
+fn tolerate<T>(outcome: Result<T, Error>) -> Option<T> {
+    match outcome {
+        Err(Error::Change(_) | Error::Signer(_) | Error::IssuerNotValid { .. }) => None,
+        outcome => Some(outcome.unwrap()),
+    }
+}
+
+async fn open(environment: &Environment) -> Arc<Ca> {
+    let settings = Settings {
+        ca_lifetime: DAY * 300,
+        ca_key_algorithm: KeyAlgorithm::default(),
+        default_lifetime: DAY,
+        max_lifetime: DAY * 365,
+        propagation_delay: DELAY,
+        publish_timeout: DAY,
+        ca_overlap: DAY * 30,
+        retention: DAY * 400,
+        endpoint_names: Names::new(["localhost".parse().unwrap()]).unwrap(),
+        account_rate: None,
+        clustered: true,
+        replace_cluster_ca: None,
+    };
+    Ca::open(environment.clone(), settings, Founding::default()).await.unwrap()
+}
+
+fn report(generation: u64, reported_at: Timestamp) -> PublisherReport {
+    let kind = KindReport {
+        kind: "ConfigMap".into(),
+        targets: 1,
+        current: 1,
+        carries_bundle: true,
+        optional: false,
+        listed: true,
+        problem: None,
+    };
+    let (publisher, kinds, lagging) = (String::new(), vec![kind], Vec::new());
+    PublisherReport { generation, publisher, reported_at, kinds, lagging, oldest_unconfirmed: None }
+}
+
+fn import(now: Timestamp, days: i32) -> Import {
+    let ca = TestCa::root(KeyAlgorithm::default(), now, DAY * days);
+    Import {
+        certificates: ca.certificate.to_pem().into(),
+        key: ca.key.to_pem(),
+        crls: Vec::new(),
+        allow_dropped_root: false,
+        trust_only: false,
+        request_id: String::new(),
+        force: false,
+        dry_run: false,
+    }
+}
+
+fn order(days: i32) -> Order {
+    Order {
+        names: vec!["web.shop.svc".parse().unwrap()],
+        key: KeySource::Generate(KeyAlgorithm::default()),
+        lifetime: Some(DAY * days),
+        usages: Usages::Server,
+        reason: String::new(),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: ProptestConfig::default().cases.max(HISTORIES),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_history_breaks_a_live_leaf_or_trusts_a_leaked_key(events in events()) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let mut world = World::new().await;
+            for event in events {
+                world.apply(event).await;
+            }
+            world.environment.store.close().await;
+        });
+    }
+}

@@ -1,0 +1,76 @@
+use std::{collections::HashMap, ops::Deref};
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    ca::{Error, Halt},
+    pki::Bundle,
+    policy::Token,
+    rotation::Authority,
+    store::{Gap, Head, Roots, Tokens},
+};
+
+/// What concerns every holder of a certificate or a bundle. Revocations and tokens are not in it,
+/// so they wake nobody who watches it.
+#[derive(Clone)]
+pub struct State {
+    pub roots: Roots,
+    pub bundle: Bundle,
+    pub authorities_version: u64,
+    pub frozen: bool,
+    pub restored: bool,
+    pub gap: Option<Gap>,
+    pub halted: Option<Halt>,
+}
+
+impl Deref for State {
+    type Target = Roots;
+
+    fn deref(&self) -> &Roots {
+        &self.roots
+    }
+}
+
+impl State {
+    pub(super) fn new(head: Head, roots: Roots, halted: Option<Halt>) -> Self {
+        let Head { authorities_version, frozen, restored, gap, .. } = head;
+        let bundle = roots.authorities.bundle();
+        Self { roots, bundle, authorities_version, frozen, restored, gap, halted }
+    }
+
+    pub(super) fn is_as_of(&self, head: Head) -> bool {
+        (self.authorities_version, self.frozen, self.restored, self.gap)
+            == (head.authorities_version, head.frozen, head.restored, head.gap)
+    }
+
+    /// A store that is behind its cluster could hand out a root that has since leaked.
+    pub fn unless_halted(&self) -> Result<&Self, Error> {
+        self.halted.clone().map_or(Ok(self), |halt| Err(Error::Halted(halt)))
+    }
+
+    /// Whether `authority` may have live leaves whose records were lost.
+    pub fn may_lack_leaves(
+        &self,
+        authority: &Authority,
+        max_lifetime: SignedDuration,
+        now: Timestamp,
+    ) -> bool {
+        self.gap.is_some_and(|gap| now < gap.at + max_lifetime && authority.prepared_at <= gap.at)
+    }
+}
+
+/// The tokens, found by the hash of their secret.
+pub struct TokenIndex {
+    pub tokens: Tokens,
+    by_hash: HashMap<[u8; 32], usize>,
+}
+
+impl TokenIndex {
+    pub(super) fn new(tokens: Tokens) -> Self {
+        Self { by_hash: tokens.live.iter().map(|token| token.hash).zip(0..).collect(), tokens }
+    }
+
+    pub fn find(&self, hash: &[u8; 32]) -> Option<&Token> {
+        self.tokens.live.get(*self.by_hash.get(hash)?)
+    }
+}

@@ -1,0 +1,74 @@
+//! What needs a person, in words.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::survey::Unreplaced;
+use crate::{ca::State, rotation::PublisherReport};
+
+/// A target that has only waited its turn for this long is stuck.
+const LONGEST_LAG: SignedDuration = SignedDuration::from_mins(10);
+
+pub fn of_roots(state: &State, publish_timeout: SignedDuration, now: Timestamp) -> Vec<String> {
+    let (ours, mut problems) = (&state.authorities, Vec::new());
+    let (active, id) = (ours.active(), ours.active().id);
+    if state.frozen {
+        problems.push(
+            "a final backup has stopped all writes: finish the move, or run `service-ca resume-writes`".into(),
+        );
+    }
+    if now < active.not_before() {
+        let start = active.not_before();
+        problems.push(format!(
+            "{id} is not valid until {start}: set the clock, or rotate with --force"
+        ));
+    }
+    if let Some(expired) = ours.lapsed_intermediate() {
+        problems.push(format!(
+            "the intermediate {} expired with no successor, and the self-signed root {id} has taken \
+             its place: import a successor, or run `service-ca rotate` to stay self-signed",
+            expired.id
+        ));
+    }
+    match ours.prepared() {
+        None if active.is_intermediate() && now >= active.rotate_at() => problems.push(format!(
+            "the intermediate {id} ends at {}: import its successor, or a self-signed root takes over then",
+            active.not_after()
+        )),
+        Some(next) if next.confirmed_at.is_none() && !ours.can_vouch_for(next, now)
+            && now >= next.prepared_at + publish_timeout =>
+        {
+            problems.push(format!(
+                "the rotation to {} has no cross-certificate and waits for every target: mend them, or force it",
+                next.id
+            ));
+        }
+        _ => {}
+    }
+    problems
+}
+
+pub fn of_targets(report: &PublisherReport, now: Timestamp) -> Vec<String> {
+    let mut problems = Vec::new();
+    let kinds = report.kinds.iter().filter(|kind| !kind.optional);
+    problems.extend(
+        kinds.filter_map(|kind| Some(format!("{}: {}", kind.kind, kind.problem.as_ref()?))),
+    );
+    let failing = report.lagging.iter().filter_map(|target| {
+        let stuck = (now > target.since + LONGEST_LAG).then_some("it is not up to date");
+        let reason = target.reason.as_deref().or(stuck)?;
+        Some(format!("the {} {}: {reason}", target.kind, target.name))
+    });
+    problems.extend(failing.take(10));
+    problems
+}
+
+pub fn of_certificates(unreplaced: &Unreplaced) -> impl Iterator<Item = String> {
+    let Unreplaced { expiring, expired, compromised, .. } = unreplaced;
+    let counts = [
+        (*compromised, "certificates of a compromised root are still out", "reissue"),
+        (*expired, "certificates have expired with no successor", "renew"),
+        (expiring.count - expired, "certificates are about to expire with no successor", "renew"),
+    ];
+    let found = counts.into_iter().filter(|(count, ..)| *count > 0);
+    found.map(|(count, what, remedy)| format!("{what} ({count}): {remedy} or revoke them"))
+}

@@ -1,0 +1,141 @@
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{DiskWatch, Surveyor, problems, survey::Unreplaced};
+use crate::{
+    ca::{
+        Admission, Error, Mirror, Operation, Rotation, Session, Settings, State,
+        roots::{Planner, describe_exception},
+        state::describe_gap,
+    },
+    rotation::{Phase, PublisherReport},
+    store::{Disk, GapCause, Store},
+};
+
+/// The publisher reports every few seconds, and a crashed one is replaced within twenty.
+const SILENT_PUBLISHER: SignedDuration = SignedDuration::from_secs(30);
+/// Lost revocations are a problem for this long, and then a warning.
+const GAP_ALARM: SignedDuration = SignedDuration::from_hours(24);
+
+pub struct Monitor {
+    pub(in crate::ca) admission: Arc<Admission>,
+    pub(in crate::ca) mirror: Arc<Mirror>,
+    pub(in crate::ca) store: Store,
+    pub(in crate::ca) planner: Planner,
+    pub(in crate::ca) surveyor: Surveyor,
+    pub(in crate::ca) disk: DiskWatch,
+    pub(in crate::ca) settings: Arc<Settings>,
+    pub(in crate::ca) started_at: Timestamp,
+}
+
+pub struct Status {
+    /// What needs a person.
+    pub problems: Vec<String>,
+    /// What a person should know, and cannot mend.
+    pub warnings: Vec<String>,
+    pub state: Arc<State>,
+    pub rotation: Option<Rotation>,
+    pub publication: Option<PublisherReport>,
+    pub unreplaced: Unreplaced,
+    pub store: &'static str,
+    pub store_up: bool,
+    pub store_bytes: u64,
+    pub disk: Option<Disk>,
+    pub time: Timestamp,
+}
+
+impl Monitor {
+    pub async fn status(&self, session: &Session) -> Result<Status, Error> {
+        self.admission.allow(session, Operation::Read).await?;
+        Ok(self.assemble(true).await)
+    }
+
+    /// The status for the metrics, whose counts of certificates may be a little older.
+    pub async fn overview(&self) -> Status {
+        self.assemble(false).await
+    }
+
+    /// Watches the disk, and counts certificates when asked, for ever.
+    pub(in crate::ca) async fn run(&self) {
+        let surveys = self.surveyor.run(&self.store, &self.mirror, &self.planner.clock);
+        tokio::join!(self.disk.run(&self.store), surveys);
+    }
+
+    async fn assemble(&self, is_for_a_person: bool) -> Status {
+        let mut store_failure = self.mirror.failure();
+        let survey = match is_for_a_person && store_failure.is_none() {
+            true => self.surveyor.current(self.mirror.head().version).await,
+            false => self.surveyor.recent().await,
+        };
+        let (state, time) = (self.mirror.state(), self.planner.clock.now());
+        let (publication, disk) = (self.planner.reports.best_known().await, self.store.disk());
+        let mut store_bytes = disk.map_or(0, |disk| disk.used);
+        if store_failure.is_none() {
+            match self.store.size().await {
+                Ok(size) => store_bytes = size,
+                Err(error) => store_failure = Some(error.into()),
+            }
+        }
+        let (unreplaced, survey_failure) = match survey.map(|survey| survey.outcome.clone()) {
+            Some(Ok(unreplaced)) => (unreplaced, None),
+            Some(Err(error)) => (Unreplaced::default(), Some(error.to_string())),
+            None => {
+                (Unreplaced::default(), Some("the certificates are still being counted".into()))
+            }
+        };
+
+        let store_problem = store_failure.as_ref().map(Error::to_string);
+        let mut problems = Vec::from_iter(store_problem.or(survey_failure));
+        problems.extend(disk.and_then(|disk| self.disk.problem(disk)));
+        problems.extend(problems::of_roots(&state, self.settings.publish_timeout, time));
+        problems.extend(problems::of_certificates(&unreplaced));
+        match &state.halted {
+            Some(halt) => problems.push(halt.to_string()),
+            None if state.frozen => {}
+            None => problems.extend(self.cluster_problems(publication.as_ref(), time)),
+        }
+        let ours = &state.authorities;
+        let mut warnings: Vec<_> =
+            ours.exceptions.iter().filter_map(|it| describe_exception(ours, it, time)).collect();
+        if let Some(gap) = state.gap {
+            let end = gap.at + self.settings.max_lifetime;
+            let text = format!("at {:.0} {}", gap.at, describe_gap(gap.cause));
+            if gap.cause != GapCause::Restore && time < gap.at + GAP_ALARM {
+                problems.push(text);
+            } else if time < end {
+                warnings.push(format!(
+                    "{text}. No root of that time retires by itself before {end:.0}"
+                ));
+            }
+        }
+
+        let rotation = self.planner.describe(
+            ours,
+            ours.prepared().unwrap_or(ours.active()),
+            publication.as_ref(),
+        );
+        Status {
+            problems,
+            warnings,
+            rotation: Some(rotation).filter(|rotation| rotation.phase != Phase::Complete),
+            state,
+            publication,
+            unreplaced,
+            store: self.store.kind(),
+            store_up: store_failure.is_none(),
+            store_bytes,
+            disk,
+            time,
+        }
+    }
+
+    fn cluster_problems(&self, report: Option<&PublisherReport>, now: Timestamp) -> Vec<String> {
+        let heard = report.map_or(self.started_at, |it| it.reported_at.max(self.started_at));
+        let is_silent = self.settings.clustered && now > heard + SILENT_PUBLISHER;
+        let silence = is_silent.then(|| format!("no publisher has reported since {heard:.0}"));
+        let reviews = self.admission.authenticator.reviewer.as_ref().and_then(|it| it.problem());
+        let targets = report.into_iter().flat_map(|report| problems::of_targets(report, now));
+        silence.into_iter().chain(reviews).chain(targets).collect()
+    }
+}

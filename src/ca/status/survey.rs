@@ -1,0 +1,204 @@
+//! Counts the certificates that need their holder to act. One pass over the records, however many.
+
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::TryStreamExt;
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    ca::{Clock, Described, Error, Mirror, Sample, inventory},
+    pki::Serial,
+    rotation::{Authorities, Authority, AuthorityState, LeafFilter},
+    store::{CertificateQuery, Record, Store},
+};
+
+/// A certificate counts as expiring in the last tenth of its life, and for no longer than this.
+const EXPIRY_HORIZON: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// After its end it counts for this long, so that no alarm clears as the outage begins.
+const EXPIRED_HORIZON: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A survey that took longer is reused for twenty times as long, unless something was changed.
+const QUICK: Duration = Duration::from_secs(1);
+
+/// Unrevoked certificates that their requester has not followed with a newer one for their names.
+#[derive(Clone, Default)]
+pub struct Unreplaced {
+    /// Near their end, or lately past it.
+    pub expiring: Sample,
+    /// Those of `expiring` that are past it.
+    pub expired: u64,
+    /// Live, and of a previous or a compromised authority.
+    pub old_root: Sample,
+    /// Those of `old_root` whose authority is compromised.
+    pub compromised: u64,
+}
+
+pub struct Survey {
+    pub outcome: Result<Unreplaced, Error>,
+    began: Instant,
+    took: Duration,
+    /// The version of the control record.
+    version: u64,
+}
+
+/// Takes surveys one at a time, and only when asked.
+#[derive(Default)]
+pub struct Surveyor {
+    latest: watch::Sender<Option<Arc<Survey>>>,
+    asked: Notify,
+}
+
+impl Surveyor {
+    pub async fn run(&self, store: &Store, mirror: &Mirror, clock: &Clock) {
+        loop {
+            self.asked.notified().await;
+            let (began, version, state) = (Instant::now(), mirror.head().version, mirror.state());
+            let outcome = survey(store, &state.authorities, clock.now()).await;
+            let survey = Survey { outcome, began, took: began.elapsed(), version };
+            self.latest.send_replace(Some(survey.into()));
+        }
+    }
+
+    /// One that is fit for an operator, or `None` if that takes over a minute.
+    pub async fn current(&self, version: u64) -> Option<Arc<Survey>> {
+        let asked_at = Instant::now();
+        let will_do =
+            |it: &Survey| it.began >= asked_at || (it.version == version && it.is_costly());
+        self.wait_for(will_do, Duration::from_secs(60)).await
+    }
+
+    /// One that is fit for the metrics, which anyone may scrape and which must answer soon.
+    pub async fn recent(&self) -> Option<Arc<Survey>> {
+        let will_do = |it: &Survey| {
+            it.is_costly() || (it.outcome.is_ok() && it.began.elapsed() < Duration::from_secs(30))
+        };
+        let asked_at = Instant::now();
+        let recent = self.wait_for(|it| it.began >= asked_at || will_do(it), 2 * QUICK).await;
+        recent.or_else(|| self.latest.borrow().clone())
+    }
+
+    async fn wait_for(
+        &self,
+        will_do: impl Fn(&Survey) -> bool,
+        patience: Duration,
+    ) -> Option<Arc<Survey>> {
+        let mut latest = self.latest.subscribe();
+        let found = latest.wait_for(|survey| {
+            let is_found = survey.as_deref().is_some_and(&will_do);
+            if !is_found {
+                self.asked.notify_one();
+            }
+            is_found
+        });
+        tokio::time::timeout(patience, found).await.ok()?.ok()?.clone()
+    }
+}
+
+impl Survey {
+    fn is_costly(&self) -> bool {
+        self.outcome.is_ok() && self.took > QUICK && self.began.elapsed() < 20 * self.took
+    }
+}
+
+async fn survey(store: &Store, ours: &Authorities, now: Timestamp) -> Result<Unreplaced, Error> {
+    let (mut found, mut successors) = (Unreplaced::default(), Successors::default());
+    let Some(oldest) = oldest_suspect(store, ours, now).await? else { return Ok(found) };
+    let mut records = inventory::matching(store, CertificateQuery::default());
+    while let Some(record) = records.try_next().await?.filter(|record| record.serial >= oldest) {
+        if !record.is_in_use() || successors.replace(&record) {
+            continue;
+        }
+        let Some(authority) = ours.find(record.authority) else { continue };
+        let (end, is_compromised) =
+            (record.certificate.not_after(), authority.state == AuthorityState::Compromised);
+        if !is_compromised {
+            successors.add(&record);
+        }
+        if now <= end && is_old(authority) {
+            found.compromised += u64::from(is_compromised);
+            found.old_root.add(Described::new(record.clone(), ours, now));
+        }
+        if is_expiring(authority, record.serial, end, now) {
+            found.expired += u64::from(end < now);
+            found.expiring.add(Described::new(record, ours, now));
+        }
+    }
+    Ok(found)
+}
+
+/// Where the pass may stop, going by the expiry index alone.
+async fn oldest_suspect(
+    store: &Store,
+    ours: &Authorities,
+    now: Timestamp,
+) -> Result<Option<Serial>, Error> {
+    let mut oldest = None;
+    for authority in &ours.list {
+        let end = if is_old(authority) { Timestamp::MAX } else { now + EXPIRY_HORIZON };
+        let filters = vec![LeafFilter::all_of(authority.id)];
+        let mut entries = inventory::expiring(store, filters, now - EXPIRED_HORIZON..end);
+        while let Some(entry) = entries.try_next().await? {
+            if (now <= entry.not_after && is_old(authority))
+                || is_expiring(authority, entry.serial, entry.not_after, now)
+            {
+                oldest = Some(entry.serial.min(oldest.unwrap_or(entry.serial)));
+            }
+        }
+    }
+    Ok(oldest)
+}
+
+fn is_old(authority: &Authority) -> bool {
+    matches!(authority.state, AuthorityState::Previous | AuthorityState::Compromised)
+}
+
+fn is_expiring(authority: &Authority, serial: Serial, end: Timestamp, now: Timestamp) -> bool {
+    // A root retires once its last leaf has expired, which must not clear the alarm either.
+    let was_trusted = authority.is_ours() || authority.since >= end;
+    let notice = EXPIRY_HORIZON.min(end.duration_since(serial.time()) / 10);
+    was_trusted && (-EXPIRED_HORIZON..=notice).contains(&end.duration_since(now))
+}
+
+/// The newer certificates so far: each hash of a requester and a name, with those that have it.
+#[derive(Default)]
+struct Successors {
+    holders: BTreeSet<(u64, u64)>,
+    count: u64,
+    hasher: RandomState,
+}
+
+impl Successors {
+    fn add(&mut self, record: &Record) {
+        for name in self.names(record) {
+            self.holders.insert((name, self.count));
+        }
+        self.count += 1;
+    }
+
+    /// Whether one of them has all of the record's names.
+    fn replace(&self, record: &Record) -> bool {
+        let (names, mut candidate) = (self.names(record), 0);
+        loop {
+            let before = candidate;
+            for name in &names {
+                match self.holders.range((*name, candidate)..=(*name, u64::MAX)).next() {
+                    Some((_, next)) => candidate = *next,
+                    None => return false,
+                }
+            }
+            if candidate == before {
+                return true;
+            }
+        }
+    }
+
+    fn names(&self, record: &Record) -> Vec<u64> {
+        let names = record.certificate.names().iter();
+        names.map(|name| self.hasher.hash_one((&record.requester, name))).collect()
+    }
+}

@@ -1,0 +1,208 @@
+//! Hands each part what it uses, and nothing more.
+
+use std::sync::Arc;
+
+use super::{
+    AdminToken, Admission, Clock, Counters, Endpoint, Error, Founding, Load, Mirror, Renewals,
+    Reports, Reviewer, Settings,
+    admission::{Authenticator, Pool, Quotas},
+    backup::Backups,
+    issuing::{Issuance, KeyGenerator, Streams},
+    journal::Journal,
+    lookups::Lookups,
+    retention,
+    revocation::{Crls, Revocations},
+    roots::{Driver, Editor, Guard, Imports, Planner, Retirements, Rotations},
+    signing::Signing,
+    state::Repair,
+    status::{DiskWatch, Monitor, Surveyor},
+    tokens::Tokens,
+};
+use crate::{keys::Signer, pki::SealKey, store::Store};
+
+/// All that the CA takes from outside itself.
+#[derive(Clone)]
+pub struct Environment {
+    pub store: Store,
+    pub seal: SealKey,
+    pub signer: Arc<dyn Signer>,
+    pub reviewer: Option<Arc<dyn Reviewer>>,
+    pub clock: Clock,
+}
+
+/// The parts of the certificate authority. The ways in call them, and no part sees this.
+pub struct Ca {
+    pub admission: Arc<Admission>,
+    pub mirror: Arc<Mirror>,
+    pub issuance: Arc<Issuance>,
+    pub renewals: Renewals,
+    pub streams: Streams,
+    pub endpoint: Endpoint,
+    pub lookups: Lookups,
+    pub revocations: Revocations,
+    pub crls: Crls,
+    pub rotations: Rotations,
+    pub retirements: Retirements,
+    pub imports: Imports,
+    pub guard: Guard,
+    pub reports: Reports,
+    pub tokens: Tokens,
+    pub backups: Backups,
+    pub monitor: Monitor,
+    pub counters: Arc<Counters>,
+    pub(super) driver: Driver,
+}
+
+impl Ca {
+    /// Opens the CA in the store, founding it if the store is empty.
+    pub async fn open(
+        environment: Environment,
+        settings: Settings,
+        founding: Founding,
+    ) -> Result<Arc<Self>, Error> {
+        let Environment { store, seal, signer, reviewer, clock } = environment;
+        let (settings, counters) = (Arc::new(settings), Arc::new(Counters::new()));
+        let (clustered, schedule) = (settings.clustered, settings.schedule());
+        let journal = Journal { store: store.clone(), counters: counters.clone() };
+        let signing =
+            Signing::new(signer, clock.clone(), settings.ca_key_algorithm, settings.ca_lifetime);
+        let admin = AdminToken { store: store.clone(), seal, clock: clock.clone() };
+        let repair =
+            Repair { journal: journal.clone(), signing: signing.clone(), clock: clock.clone() };
+
+        let control = founding.load_or_found(&admin, &signing, &settings.endpoint_names).await?;
+        let mirror = Arc::new(Mirror::new(control, clustered, journal.clone(), repair.clone()));
+        let authenticator = Authenticator {
+            mirror: mirror.clone(),
+            reviewer,
+            account_rate: settings.account_rate,
+            has_replicas: store.is_shared(),
+            clock: clock.clone(),
+        };
+        let admission = Arc::new(Admission::new(authenticator, journal.clone()));
+        let quotas = Arc::new(Quotas::default());
+        let issuance = Arc::new(Issuance {
+            admission: admission.clone(),
+            policy: settings.policy(),
+            quotas: quotas.clone(),
+            keys: KeyGenerator::new(),
+            mirror: mirror.clone(),
+            signing: signing.clone(),
+            journal: journal.clone(),
+        });
+        let renewals = Renewals {
+            mirror: mirror.clone(),
+            store: store.clone(),
+            schedule,
+            clock: clock.clone(),
+        };
+        let editor =
+            Editor { mirror: mirror.clone(), signing: signing.clone(), clock: clock.clone() };
+        let reports = Reports::new(store.clone(), mirror.clone());
+        let planner =
+            Planner { reports: reports.clone(), schedule, clustered, clock: clock.clone() };
+
+        let ca = Self {
+            streams: Streams { issuance: issuance.clone(), renewals: renewals.clone() },
+            endpoint: Endpoint { issuance: issuance.clone(), renewals: renewals.clone() },
+            lookups: Lookups {
+                admission: admission.clone(),
+                mirror: mirror.clone(),
+                store: store.clone(),
+                clock: clock.clone(),
+            },
+            revocations: Revocations {
+                admission: admission.clone(),
+                mirror: mirror.clone(),
+                journal: journal.clone(),
+                clock: clock.clone(),
+            },
+            crls: Crls::new(mirror.clone(), store.clone(), signing, clock.clone()),
+            rotations: Rotations {
+                admission: admission.clone(),
+                editor: editor.clone(),
+                planner: planner.clone(),
+                renewals: renewals.clone(),
+            },
+            retirements: Retirements {
+                admission: admission.clone(),
+                editor: editor.clone(),
+                store: store.clone(),
+                max_lifetime: settings.max_lifetime,
+            },
+            imports: Imports {
+                admission: admission.clone(),
+                editor: editor.clone(),
+                planner: planner.clone(),
+                renewals: renewals.clone(),
+                endpoint_names: settings.endpoint_names.clone(),
+            },
+            guard: Guard {
+                editor: editor.clone(),
+                repair,
+                admin: admin.clone(),
+                replace_cluster_ca: settings.replace_cluster_ca.clone(),
+            },
+            tokens: Tokens {
+                admission: admission.clone(),
+                mirror: mirror.clone(),
+                admin,
+                clustered,
+                clock: clock.clone(),
+            },
+            backups: Backups {
+                admission: admission.clone(),
+                mirror: mirror.clone(),
+                journal,
+                running: Pool::new(Load::Backup.limit()),
+                clock: clock.clone(),
+            },
+            driver: Driver::new(editor, reports.clone(), store.clone(), settings.clone()),
+            monitor: Monitor {
+                admission: admission.clone(),
+                mirror: mirror.clone(),
+                store,
+                planner,
+                surveyor: Surveyor::default(),
+                disk: DiskWatch::new(quotas),
+                settings,
+                started_at: clock.now(),
+            },
+            admission,
+            mirror,
+            issuance,
+            renewals,
+            reports,
+            counters,
+        };
+        // A failure shows in the health, and the next poll tries again.
+        let _ = ca.mirror.refresh().await;
+        // After a long stop, the endpoint's first certificate needs a root that is still valid.
+        if ca.mirror.is_working()
+            && ca.mirror.state().authorities.active().not_after() <= clock.now()
+        {
+            ca.driver.advance().await?;
+        }
+        Ok(Arc::new(ca))
+    }
+
+    /// Does all that happens with time. Returns only if one of the store's tasks has died.
+    pub async fn run(&self) {
+        let Renewals { store, clock, .. } = &self.renewals;
+        let upkeep = async {
+            tokio::join!(
+                self.mirror.follow(clock),
+                self.driver.run(),
+                self.reports.share(),
+                self.renewals.share(),
+                self.admission.write_counts(),
+                self.monitor.run(),
+                retention::prune(store, &self.mirror, self.monitor.settings.retention, clock),
+            )
+        };
+        tokio::select! {
+            _ = upkeep => {}
+            () = store.stopped() => {}
+        }
+    }
+}

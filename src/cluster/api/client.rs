@@ -1,0 +1,311 @@
+//! Calls to the API server, each with a deadline.
+
+use std::io::BufReader;
+use std::time::Duration;
+
+use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, Stream, TryStreamExt};
+use kube::api::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams,
+};
+use kube::core::{Request, Status};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::SyncIoBridge;
+
+use super::object::{Key, Meta, Resource};
+
+#[derive(Clone)]
+pub struct Api(kube::Client);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{message}")]
+    Status { code: u16, message: String },
+    #[error("{0:?} is not a valid name for an object or a namespace")]
+    Name(String),
+    #[error("the API server did not answer in time")]
+    Stalled,
+    #[error("the API server cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the API server's answer cannot be read")]
+    Garbled,
+}
+
+#[derive(Deserialize)]
+pub struct Page {
+    pub metadata: PageMeta,
+    items: Option<Vec<Item>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PageMeta {
+    pub resource_version: String,
+    #[serde(rename = "continue")]
+    pub next: String,
+}
+
+#[derive(Deserialize)]
+pub struct Item {
+    pub metadata: Meta,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
+pub enum WatchEvent {
+    Added(Item),
+    Modified(Item),
+    Deleted(Item),
+    Bookmark(Item),
+    Error(Box<Status>),
+}
+
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
+/// Longer than an admission webhook may take, so that the error that we show names it.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
+/// The server ends each watch after this long, so one that outlasts it has stalled.
+pub const WATCH_SECONDS: u32 = 25;
+const PAGE_SIZE: u32 = 500;
+const FIELD_MANAGER: &str = "service-ca";
+
+impl Api {
+    pub fn new(client: kube::Client) -> Self {
+        Self(client)
+    }
+
+    pub async fn get(&self, resource: Resource, key: &Key) -> Result<Option<Value>, ApiError> {
+        let request =
+            collection(resource, &key.namespace)?.get(segment(&key.name)?, &GetParams::default());
+        match self.call(request, READ_TIMEOUT).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub async fn create(&self, resource: Resource, object: &Value) -> Result<Meta, ApiError> {
+        Ok(Meta::of(&self.ask(resource, object, false).await?))
+    }
+
+    /// Posts an object and returns the whole answer, as reviews and dry runs need.
+    pub async fn ask(
+        &self,
+        resource: Resource,
+        object: &Value,
+        dry_run: bool,
+    ) -> Result<Value, ApiError> {
+        let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.into()) };
+        let request = collection(resource, &Key::of(object).namespace)?
+            .create(&params, object.to_string().into_bytes());
+        self.call(request, WRITE_TIMEOUT).await
+    }
+
+    /// Applies a JSON patch to one version of an object, or of a `part` of it such as `/status`.
+    ///
+    /// Server-side apply would make us co-owner of each webhook in a list, and its owner could no longer remove one.
+    pub async fn patch(
+        &self,
+        resource: Resource,
+        key: &Key,
+        part: &str,
+        version: &str,
+        mut operations: Vec<Value>,
+    ) -> Result<Meta, ApiError> {
+        // A `test` would do too, but its failure looks like any invalid patch. This one answers 409.
+        operations
+            .push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+        let patch = Patch::<()>::Json(
+            serde_json::from_value(operations.into()).map_err(|_| ApiError::Garbled)?,
+        );
+        let params =
+            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let (collection, name) = (collection(resource, &key.namespace)?, segment(&key.name)?);
+        let request = match part.strip_prefix('/') {
+            Some(subresource) => collection.patch_subresource(subresource, name, &params, &patch),
+            None => collection.patch_metadata(name, &params, &patch),
+        };
+        Ok(self.call::<Item>(request, WRITE_TIMEOUT).await?.metadata)
+    }
+
+    pub async fn delete(
+        &self,
+        resource: Resource,
+        key: &Key,
+        version: &str,
+    ) -> Result<(), ApiError> {
+        let params = DeleteParams::default()
+            .preconditions(Preconditions { resource_version: Some(version.into()), uid: None });
+        let request = collection(resource, &key.namespace)?.delete(segment(&key.name)?, &params);
+        match self.call::<serde::de::IgnoredAny>(request, WRITE_TIMEOUT).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// One page of metadata, parsed as it arrives: other people's annotations can make it 100 MiB.
+    pub async fn list(
+        &self,
+        resource: Resource,
+        scope: &str,
+        from: &str,
+    ) -> Result<Page, ApiError> {
+        let continue_token = (!from.is_empty()).then(|| from.to_owned());
+        let params = ListParams { limit: Some(PAGE_SIZE), continue_token, ..ListParams::default() };
+        let mut body =
+            self.open(collection(resource, scope)?.list_metadata(&params), READ_TIMEOUT).await?;
+        let (mut pipe, outlet) = tokio::io::duplex(64 * 1024);
+        let outlet = BufReader::new(SyncIoBridge::new(outlet));
+        let parser = tokio::task::spawn_blocking(move || serde_json::from_reader(outlet).ok());
+        loop {
+            let chunk = within(READ_TIMEOUT, body.fill_buf()).await?;
+            let length = chunk.len();
+            if length == 0 || pipe.write_all(chunk).await.is_err() {
+                break;
+            }
+            body.consume_unpin(length);
+        }
+        drop(pipe);
+        parser.await.ok().flatten().ok_or(ApiError::Garbled)
+    }
+
+    /// The changes of metadata since a version, for [`WATCH_SECONDS`].
+    pub async fn watch(
+        &self,
+        resource: Resource,
+        scope: &str,
+        version: &str,
+    ) -> Result<impl Stream<Item = Result<WatchEvent, ApiError>> + use<>, ApiError> {
+        let request = collection(resource, scope)?
+            .watch_metadata(&WatchParams::default().timeout(WATCH_SECONDS), version);
+        let lines = self.open(request, READ_TIMEOUT).await?.lines().map_err(ApiError::from);
+        Ok(lines.and_then(|line| {
+            std::future::ready(serde_json::from_str(&line).map_err(|_| ApiError::Garbled))
+        }))
+    }
+
+    /// Parses here, because kube logs a body that it cannot parse, and that may be a Secret.
+    async fn call<T: DeserializeOwned>(
+        &self,
+        request: Built,
+        timeout: Duration,
+    ) -> Result<T, ApiError> {
+        let mut bytes = Vec::new();
+        within(READ_TIMEOUT, self.open(request, timeout).await?.read_to_end(&mut bytes)).await?;
+        serde_json::from_slice(&bytes).map_err(|_| ApiError::Garbled)
+    }
+
+    async fn open(
+        &self,
+        request: Built,
+        timeout: Duration,
+    ) -> Result<impl AsyncBufRead + Unpin + use<>, ApiError> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        Ok(Box::pin(within(timeout, self.0.request_stream(request)).await?))
+    }
+}
+
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+impl Page {
+    pub fn take_items(&mut self) -> impl Iterator<Item = Meta> + use<> {
+        self.items.take().into_iter().flatten().map(|item| item.metadata)
+    }
+}
+
+impl ApiError {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Status { code: 404, .. })
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Status { code: 409, .. })
+    }
+
+    /// Whether the API server as a whole is away or asks for less.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Status { code: 429 | 503, .. })
+    }
+
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Status { code: 410, .. })
+    }
+}
+
+impl From<Box<Status>> for ApiError {
+    fn from(status: Box<Status>) -> Self {
+        // Admission webhooks write these messages, and they reach logs and terminals.
+        let message: String = status
+            .message
+            .chars()
+            .take(800)
+            .map(|c| if c.is_control() { ' ' } else { c })
+            .collect();
+        let message = if message.is_empty() {
+            format!("the API server answered {}", status.code)
+        } else {
+            message
+        };
+        Self::Status { code: status.code, message }
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => status.into(),
+            other => Self::Unreachable(root_cause(&other)),
+        }
+    }
+}
+
+impl From<std::io::Error> for ApiError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unreachable(root_cause(&error))
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+pub async fn within<T, E: Into<ApiError>>(
+    timeout: Duration,
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<T, ApiError> {
+    tokio::time::timeout(timeout, call).await.map_err(|_| ApiError::Stalled)?.map_err(Into::into)
+}
+
+fn collection(resource: Resource, namespace: &str) -> Result<Request, ApiError> {
+    let Resource { api_version, plural, .. } = resource;
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    Ok(Request::new(match namespace {
+        "" => format!("/{root}/{api_version}/{plural}"),
+        _ => format!("/{root}/{api_version}/namespaces/{}/{plural}", segment(namespace)?),
+    }))
+}
+
+/// Some names come from annotations, and must not lead to another path.
+pub fn segment(name: &str) -> Result<&str, ApiError> {
+    let plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte));
+    if plain && name.len() <= 253 && name.starts_with(char::is_alphanumeric) {
+        Ok(name)
+    } else {
+        Err(ApiError::Name(name.chars().take(260).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_lead_to_another_path() {
+        for name in ["", "..", "../secrets/x", "a/b", "a?watch=1", "a%2fb", "a b"] {
+            assert!(segment(name).is_err(), "{name}");
+        }
+        assert!(segment("v1beta1.metrics.k8s.io").is_ok());
+    }
+}

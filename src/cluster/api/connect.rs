@@ -1,0 +1,61 @@
+//! Finds the credentials for a cluster.
+
+use std::path::{Path, PathBuf};
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::ApiError;
+use crate::pki::{CryptoError, SealError};
+
+/// Dials nothing. There is no cluster without a kubeconfig, outside a pod.
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<Option<kube::Client>, Error> {
+    let client = match kubeconfig {
+        Some(path) => from_kubeconfig(path)
+            .await
+            .map_err(|cause| Error::Kubeconfig { path: path.into(), cause: cause.to_string() }),
+        None if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+            from_service_account().map_err(|cause| Error::ServiceAccount(cause.to_string()))
+        }
+        None => return Ok(None),
+    };
+    client.map(Some)
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use the kubeconfig {}: {cause}", path.display())]
+    Kubeconfig { path: PathBuf, cause: String },
+    #[error("cannot use the pod's service account: {0}")]
+    ServiceAccount(String),
+    #[error("{0:?} is not a valid cluster domain")]
+    Domain(String),
+    #[error("the key seal.key of the Secret {secret} is unusable: {cause}")]
+    SealSecret { secret: String, cause: SealError },
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Crypto(#[from] CryptoError),
+}
+
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
+async fn from_kubeconfig(path: &Path) -> Result<kube::Client, AnyError> {
+    let kubeconfig = Kubeconfig::read_from(path).map_err(|error| match error {
+        // The parser quotes the lines around its error, and those hold keys and tokens.
+        kube::config::KubeconfigError::Parse(_) => {
+            AnyError::from("it is not YAML in the form of a kubeconfig")
+        }
+        other => other.into(),
+    })?;
+    client(kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+}
+
+fn from_service_account() -> Result<kube::Client, AnyError> {
+    client(kube::Config::incluster()?)
+}
+
+fn client(mut config: kube::Config) -> Result<kube::Client, AnyError> {
+    // kube's own retries would hide a struggling API server from the status, and could outlast the Lease.
+    config.default_retry = false;
+    Ok(config.try_into()?)
+}

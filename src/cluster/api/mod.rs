@@ -1,0 +1,27 @@
+//! Talks to the API server, and knows nothing of certificates.
+//!
+//! Of kube we use the client and not the runtime. Its watcher parses a whole page in memory, which
+//! other people's annotations can make 100 MiB, and its controller has no priorities, so a new
+//! object would wait behind a fan-out to thousands.
+
+mod backoff;
+mod client;
+mod connect;
+mod events;
+mod lease;
+mod namespace;
+mod object;
+mod tasks;
+mod watch;
+
+pub use self::{
+    backoff::backoff,
+    client::{Api, ApiError, segment},
+    connect::Error,
+    events::{Events, Severity},
+    lease::{Lease, Tenure},
+    namespace::OwnNamespace,
+    object::{ALPHA, BETA, Key, Meta, Resource, annotate, decode, encode, text},
+    tasks::Tasks,
+    watch::{Change, Observer, Watches},
+};

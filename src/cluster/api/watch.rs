@@ -1,0 +1,207 @@
+//! One metadata watch of each resource, shared by all who follow it.
+
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::client::{WATCH_SECONDS, WatchEvent, within};
+use super::{Api, ApiError, Key, Meta, Resource, Tasks, backoff};
+
+pub struct Watches {
+    api: Api,
+    /// Empty for all.
+    namespaces: BTreeSet<String>,
+    tasks: Tasks,
+    feeds: Mutex<HashMap<Resource, Arc<Feed>>>,
+}
+
+pub trait Observer: Send + Sync {
+    /// Must not block. `scope` is the namespace that is watched; empty for all.
+    fn observe(&self, resource: Resource, scope: &str, change: &Change);
+}
+
+pub enum Change {
+    /// A list begins. Objects that are not applied before it ends are gone.
+    Listing,
+    Applied(Arc<Meta>),
+    Deleted(Key),
+    Listed,
+    /// The API server has no such resource. Follows an empty list.
+    Missing,
+    /// The watch has begun to fail, or works again.
+    Health(Option<String>),
+}
+
+#[derive(Default)]
+struct Feed {
+    observers: watch::Sender<Vec<Arc<dyn Observer>>>,
+    problems: Mutex<BTreeMap<String, String>>,
+}
+
+impl Watches {
+    pub fn new(api: Api, namespaces: BTreeSet<String>, tasks: Tasks) -> Self {
+        Self { api, namespaces, tasks, feeds: Mutex::default() }
+    }
+
+    /// The namespaces to list a resource in. The empty name stands for all.
+    pub fn scopes_of(&self, resource: Resource) -> Vec<String> {
+        match self.namespaces.is_empty() || !resource.namespaced {
+            true => vec![String::new()],
+            false => self.namespaces.iter().cloned().collect(),
+        }
+    }
+
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.contains(namespace)
+    }
+
+    pub fn subscribe(&self, resource: Resource, observer: Arc<dyn Observer>) {
+        let mut feeds = self.feeds.lock();
+        let is_new = !feeds.contains_key(&resource);
+        let feed = feeds.entry(resource).or_default();
+        feed.observers.send_modify(|observers| observers.push(observer));
+        if is_new {
+            for scope in self.scopes_of(resource) {
+                let api = self.api.clone();
+                self.tasks.spawn(
+                    Watcher {
+                        api,
+                        resource,
+                        scope,
+                        feed: Arc::clone(feed),
+                        observers: Vec::new(),
+                        failures: 0,
+                    }
+                    .run(),
+                );
+            }
+        }
+    }
+
+    /// Why a resource cannot be followed, in the first namespace where it cannot.
+    pub fn problem(&self, resource: Resource) -> Option<String> {
+        self.feeds.lock().get(&resource)?.problems.lock().values().next().cloned()
+    }
+
+    /// Lets go of the observers, which hold the context that holds them.
+    pub fn clear(&self) {
+        self.feeds.lock().clear();
+    }
+}
+
+struct Watcher {
+    api: Api,
+    resource: Resource,
+    scope: String,
+    feed: Arc<Feed>,
+    observers: Vec<Arc<dyn Observer>>,
+    failures: u32,
+}
+
+impl Watcher {
+    const FIRST_PAUSE: Duration = Duration::from_millis(250);
+    const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+    async fn run(mut self) {
+        let mut observers = self.feed.observers.subscribe();
+        loop {
+            self.observers = observers.borrow_and_update().clone();
+            let error = tokio::select! {
+                Err(error) = self.follow() => error,
+                // A newcomer needs a list of its own.
+                _ = observers.changed() => continue,
+            };
+            let plural = self.resource.plural;
+            let problem = if error.is_not_found() {
+                for change in [Change::Listing, Change::Listed, Change::Missing] {
+                    self.tell(&change);
+                }
+                format!(
+                    "the cluster has no resource {plural}: install its CustomResourceDefinition"
+                )
+            } else {
+                format!("cannot watch {plural}: {error}")
+            };
+            // An expired version is routine, and so is a CRD that the installer is about to create.
+            if !(error.is_gone() || error.is_not_found()) || self.failures > 2 {
+                self.set_problem(Some(problem));
+            }
+            sleep(backoff(Self::FIRST_PAUSE, Self::LONGEST_PAUSE, self.failures)).await;
+            self.failures = self.failures.saturating_add(1);
+        }
+    }
+
+    /// Starts from a list after any error, since the version that we had may mean nothing to a restored server.
+    async fn follow(&mut self) -> Result<std::convert::Infallible, ApiError> {
+        let mut version = self.list().await?;
+        loop {
+            let began = Instant::now();
+            let events = self.api.watch(self.resource, &self.scope, &version).await?;
+            self.set_problem(None);
+            let patience = Duration::from_secs(u64::from(WATCH_SECONDS) + 10);
+            let mut events = pin!(events);
+            while let Some(event) = within(patience, events.try_next()).await? {
+                let (meta, deleted) = match event {
+                    WatchEvent::Added(item) | WatchEvent::Modified(item) => (item.metadata, false),
+                    WatchEvent::Deleted(item) => (item.metadata, true),
+                    WatchEvent::Bookmark(item) => {
+                        version = item.metadata.resource_version;
+                        continue;
+                    }
+                    WatchEvent::Error(status) => return Err(status.into()),
+                };
+                version.clone_from(&meta.resource_version);
+                self.tell(&if deleted {
+                    Change::Deleted(meta.key())
+                } else {
+                    Change::Applied(Arc::new(meta))
+                });
+            }
+            self.failures = 0;
+            // A proxy that ends each watch at once must not make us spin.
+            sleep_until(began + Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn list(&self) -> Result<String, ApiError> {
+        self.tell(&Change::Listing);
+        let mut from = String::new();
+        loop {
+            let mut page = self.api.list(self.resource, &self.scope, &from).await?;
+            for meta in page.take_items() {
+                self.tell(&Change::Applied(Arc::new(meta)));
+            }
+            from = page.metadata.next;
+            if from.is_empty() {
+                self.tell(&Change::Listed);
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    fn tell(&self, change: &Change) {
+        for observer in &self.observers {
+            observer.observe(self.resource, &self.scope, change);
+        }
+    }
+
+    fn set_problem(&self, problem: Option<String>) {
+        let before = match &problem {
+            Some(problem) => self.feed.problems.lock().insert(self.scope.clone(), problem.clone()),
+            None => self.feed.problems.lock().remove(&self.scope),
+        };
+        if before != problem {
+            match &problem {
+                Some(problem) => tracing::warn!(kind = self.resource.kind, "{problem}"),
+                None => tracing::info!(kind = self.resource.kind, "the watch works again"),
+            }
+            self.tell(&Change::Health(problem));
+        }
+    }
+}

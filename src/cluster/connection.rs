@@ -1,0 +1,55 @@
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::api::{Error, OwnNamespace, segment};
+use super::publisher::Publisher;
+use super::service_names::service_names;
+use super::targets::root;
+use super::{Settings, callers};
+use crate::ca::{Ca, ClusterCa, Reviewer};
+
+/// The cluster that `serve` runs in or beside.
+pub struct Cluster {
+    own: OwnNamespace,
+    settings: Arc<Settings>,
+}
+
+impl Cluster {
+    /// Reads the credentials and dials nothing. There is no cluster without a kubeconfig, outside a pod.
+    pub async fn connect(mut settings: Settings) -> Result<Option<Self>, Error> {
+        let (kubeconfig, namespace) = (settings.kubeconfig.as_deref(), settings.namespace.clone());
+        let own = OwnNamespace::connect(kubeconfig, namespace, settings.installer).await?;
+        let Some(own) = own else { return Ok(None) };
+        for name in &settings.watch_namespaces {
+            segment(name)?;
+        }
+        settings.cluster_domain = settings.cluster_domain.trim_matches('.').to_ascii_lowercase();
+        service_names("a", "a", false, &settings.cluster_domain)
+            .map_err(|_| Error::Domain(settings.cluster_domain.clone()))?;
+        Ok(Some(Self { own, settings: Arc::new(settings) }))
+    }
+
+    pub fn own(&self) -> &OwnNamespace {
+        &self.own
+    }
+
+    /// The CA that the cluster already has. An error means that we cannot tell.
+    pub async fn current_ca(&self) -> Result<Option<ClusterCa>, Error> {
+        Ok(root::current_ca(&self.own, None).await?)
+    }
+
+    /// The sealed copy in the recovery Secret, if that is turned on and there is one.
+    pub async fn recovery_copy(&self) -> Result<Option<Vec<u8>>, Error> {
+        Ok(root::recovery_copy(&self.own, &self.settings).await?)
+    }
+
+    pub fn reviewer(&self) -> Arc<dyn Reviewer> {
+        callers::reviewer(self.own.api.clone(), self.settings.cluster_domain.clone())
+    }
+
+    /// Publishes until `stop`, or until one of its tasks has died.
+    pub async fn run(self, ca: Arc<Ca>, stop: CancellationToken) {
+        Publisher::new(self.own, self.settings, ca).run(stop).await;
+    }
+}

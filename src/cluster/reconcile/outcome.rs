@@ -1,0 +1,75 @@
+//! How a reconcile ends.
+
+use jiff::Timestamp;
+
+use crate::cluster::api::ApiError;
+use crate::pki::CryptoError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Current,
+    /// Current, and to be looked at again at that time.
+    Until(Timestamp),
+    /// Not current, through nobody's fault. Something that it read will wake it.
+    Waiting,
+}
+
+/// Why a target is not current. All but the first show in the status, and all but the first two as an Event.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// It is read again at once.
+    #[error("it changed while it was being written")]
+    Stale,
+    /// The API server is away or overloaded, so the whole kind slows down.
+    #[error("{0}")]
+    Outage(String),
+    /// Tried again with backoff. `reason` is the Event's, in CamelCase.
+    #[error("{message}")]
+    Retry { reason: &'static str, message: String },
+    /// Tried again only when the target, something that it read or the CA changes.
+    #[error("{message}")]
+    Refused { reason: &'static str, message: String },
+    #[error("another writer keeps undoing what service-ca writes here, so repairs are slowed down")]
+    Contested,
+}
+
+impl Failure {
+    pub fn retry(reason: &'static str, message: impl ToString) -> Self {
+        Self::Retry { reason, message: message.to_string() }
+    }
+
+    pub fn refused(reason: &'static str, message: impl ToString) -> Self {
+        Self::Refused { reason, message: message.to_string() }
+    }
+
+    /// For a write made without a read: the object may have changed shape, and reading it finds out.
+    pub fn read_again(self) -> Self {
+        if matches!(self, Self::Outage(_)) { self } else { Self::Stale }
+    }
+
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Stale => "Conflict",
+            Self::Outage(_) => "Outage",
+            Self::Retry { reason, .. } | Self::Refused { reason, .. } => reason,
+            Self::Contested => "Contested",
+        }
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        match error {
+            ApiError::Name(_) => Self::refused("InvalidName", error),
+            _ if error.is_conflict() => Self::Stale,
+            _ if error.is_outage() => Self::Outage(error.to_string()),
+            _ => Self::retry("WriteFailed", error),
+        }
+    }
+}
+
+impl From<CryptoError> for Failure {
+    fn from(error: CryptoError) -> Self {
+        Self::retry("InternalError", error)
+    }
+}

@@ -1,0 +1,107 @@
+//! Tells the CA how far its bundle has got.
+
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use crate::ca::Ca;
+use crate::rotation::{KindReport, PublisherReport};
+
+pub trait Reporter: Send {
+    /// Adds one kind and its lagging targets.
+    fn report(&self, publication: &mut PublisherReport);
+}
+
+#[derive(Default)]
+pub struct Reports {
+    reporters: Mutex<Vec<Box<dyn Reporter>>>,
+    problems: Mutex<BTreeMap<&'static str, KindReport>>,
+    changed: Notify,
+}
+
+const MOST_LAGGING: usize = 100;
+/// A report walks every target, so a fan-out must not cause one for each.
+const SHORTEST_GAP: Duration = Duration::from_millis(200);
+const LONGEST_GAP: Duration = Duration::from_secs(3);
+
+impl Reports {
+    pub fn add(&self, reporter: impl Reporter + 'static) {
+        self.reporters.lock().push(Box::new(reporter));
+    }
+
+    /// Shows in the status a problem that belongs to no target, or with `None` takes it away.
+    pub fn set_problem(&self, feature: &'static str, problem: Option<String>) {
+        self.set(feature, problem, false);
+    }
+
+    /// The same for an optional feature that is off, which is no alarm.
+    pub fn set_disabled(&self, feature: &'static str, why: Option<String>) {
+        self.set(feature, why, true);
+    }
+
+    pub fn changed(&self) {
+        self.changed.notify_one();
+    }
+
+    /// Lets go of the reporters, which hold the context that holds them.
+    pub fn clear(&self) {
+        self.reporters.lock().clear();
+    }
+
+    pub async fn run(&self, ca: &Ca, publisher: &str) {
+        loop {
+            ca.reports
+                .submit(self.publication(ca.mirror.state().authorities.generation, publisher));
+            sleep(SHORTEST_GAP).await;
+            // Without a change it is sent anyway, as a sign of life.
+            let _ = timeout(LONGEST_GAP, self.changed.notified()).await;
+        }
+    }
+
+    fn set(&self, feature: &'static str, problem: Option<String>, optional: bool) {
+        let report = KindReport {
+            kind: feature.into(),
+            targets: 0,
+            current: 0,
+            carries_bundle: false,
+            optional,
+            listed: true,
+            problem,
+        };
+        match report.problem {
+            Some(_) => self.problems.lock().insert(feature, report),
+            None => self.problems.lock().remove(feature),
+        };
+        self.changed();
+    }
+
+    fn publication(&self, generation: u64, publisher: &str) -> PublisherReport {
+        let mut publication = PublisherReport {
+            generation,
+            publisher: publisher.into(),
+            reported_at: Timestamp::now(),
+            kinds: Vec::new(),
+            lagging: Vec::new(),
+            oldest_unconfirmed: None,
+        };
+        for reporter in self.reporters.lock().iter() {
+            reporter.report(&mut publication);
+        }
+        for feature in self.problems.lock().values() {
+            match publication.kinds.iter_mut().find(|report| report.kind == feature.kind) {
+                Some(report) => report.problem.clone_from(&feature.problem),
+                None => publication.kinds.push(feature.clone()),
+            }
+        }
+        publication
+            .lagging
+            .sort_by_key(|target| (target.reason.is_none(), !target.carries_bundle, target.since));
+        publication.lagging.truncate(MOST_LAGGING);
+        publication.lagging.shrink_to_fit();
+        publication
+    }
+}

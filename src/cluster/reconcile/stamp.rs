@@ -1,0 +1,44 @@
+//! The annotations that say which bundle an object holds.
+
+use serde_json::{Value, json};
+
+use crate::cluster::api::{Meta, annotate};
+
+pub const HASH: &str = "service-ca.dev/bundle-hash";
+pub const GENERATION: &str = "service-ca.dev/bundle-generation";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub ca_id: String,
+    pub generation: u64,
+    pub hash: String,
+}
+
+impl Stamp {
+    pub fn read(meta: &Meta) -> Option<Self> {
+        let (ca_id, generation) = meta.annotation(GENERATION)?.split_once('/')?;
+        let hash = meta.annotation(HASH).unwrap_or_default();
+        Some(Self { ca_id: ca_id.into(), generation: generation.parse().ok()?, hash: hash.into() })
+    }
+
+    fn annotations(&self) -> [(&'static str, String); 2] {
+        [(HASH, self.hash.clone()), (GENERATION, format!("{}/{}", self.ca_id, self.generation))]
+    }
+
+    pub fn write(&self, object: &mut Value) {
+        for (name, value) in self.annotations() {
+            annotate(object, name, Some(&value));
+        }
+    }
+
+    /// The JSON patch that stamps an object which has annotations.
+    pub fn operations(&self) -> Vec<Value> {
+        let add = |(name, value): (&str, String)| json!({"op": "add", "path": format!("/metadata/annotations/{}", name.replace('/', "~1")), "value": value});
+        self.annotations().map(add).into()
+    }
+
+    pub fn erase(object: &mut Value) {
+        annotate(object, HASH, None);
+        annotate(object, GENERATION, None);
+    }
+}

@@ -1,0 +1,20 @@
+use std::path::PathBuf;
+
+use jiff::SignedDuration;
+
+use crate::policy::Pattern;
+
+pub struct Settings {
+    pub kubeconfig: Option<PathBuf>,
+    pub namespace: Option<String>,
+    /// Empty for all.
+    pub watch_namespaces: Vec<String>,
+    pub cluster_domain: String,
+    pub secret_lifetime: SignedDuration,
+    pub allowed_extra_names: Vec<Pattern>,
+    pub manage_webhooks: Option<PathBuf>,
+    pub installer: bool,
+    pub recovery_secret: bool,
+    /// Whether there may be other replicas, so that the publisher is chosen by a Lease.
+    pub elect: bool,
+}

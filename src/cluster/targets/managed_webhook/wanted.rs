@@ -1,0 +1,45 @@
+//! What a managed object should hold, and what we last put in it.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Manifest;
+use crate::cluster::api::{BETA, Meta, annotate};
+use crate::cluster::reconcile::Stamp;
+use crate::cluster::targets::injection::asks_for_bundle;
+
+/// The last good reading of the files, if there has been one.
+pub type Given = Option<Arc<Vec<Manifest>>>;
+
+/// Holds the manifest that was last applied, so that a field which leaves the file can leave the
+/// object.
+pub const APPLIED: &str = "service-ca.dev/managed-manifest";
+const INJECT: &str = "inject-cabundle";
+
+/// The manifest that we last applied to this object. A copy saved under another name has none.
+pub fn applied(meta: &Meta) -> Option<Value> {
+    let manifest: Value = serde_json::from_str(meta.annotation(APPLIED)?).ok()?;
+    (manifest["metadata"]["name"] == *meta.name).then_some(manifest)
+}
+
+/// The fields that we hold an object to: the manifest's, less those that are the injector's.
+pub fn wanted(manifest: &Manifest) -> Value {
+    let mut object = manifest.object.clone();
+    annotate(&mut object, APPLIED, None);
+    annotate(&mut object, "kubectl.kubernetes.io/last-applied-configuration", None);
+    Stamp::erase(&mut object);
+    if Meta::of(&object).openshift(INJECT).is_none() {
+        annotate(&mut object, &format!("{BETA}{INJECT}"), Some("true"));
+    }
+    if asks_for_bundle(&Meta::of(&object)) {
+        client_configs(&mut object)
+            .for_each(|config| json_patch::merge(config, &json!({"caBundle": null})));
+    }
+    object
+}
+
+pub fn client_configs(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let webhooks = object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
+    webhooks.filter_map(|webhook| webhook.get_mut("clientConfig"))
+}

@@ -1,0 +1,152 @@
+//! What a Service's annotations ask for.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use crate::cluster::Settings;
+use crate::cluster::api::{ALPHA, BETA, Key, Meta, annotate, segment, text};
+use crate::cluster::service_names::service_names;
+use crate::pki::{KeyAlgorithm, Name, Names, format_duration, parse_duration};
+use crate::policy::{Caller, Pattern, Principal, Role};
+
+pub const SECRET_NAME: &str = "serving-cert-secret-name";
+pub const LIFETIME: &str = "service-ca.dev/lifetime";
+const KEY_ALGORITHM: &str = "service-ca.dev/key-algorithm";
+const FORMATS: &str = "service-ca.dev/formats";
+const EXTRA_NAMES: &str = "service-ca.dev/extra-names";
+
+pub struct Request {
+    pub caller: Caller,
+    pub secret: Key,
+    pub names: Names,
+    pub lifetime: Option<SignedDuration>,
+    pub key_algorithm: Option<KeyAlgorithm>,
+    pub formats: BTreeSet<Format>,
+}
+
+/// What is wrong with the annotations.
+pub struct Invalid {
+    pub cause: String,
+    /// The name that the Service may not have, if that is it.
+    pub name: Option<Name>,
+}
+
+impl From<String> for Invalid {
+    fn from(cause: String) -> Self {
+        Self { cause, name: None }
+    }
+}
+
+/// The Service as a caller, with no allowed names yet.
+pub fn requester(service: &Meta) -> Caller {
+    let (namespace, name) = (service.namespace.clone(), service.name.clone());
+    Caller::new(Principal::Service { namespace, name }, Role::Requester, None)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    Ca,
+    Pkcs12,
+    Combined,
+}
+
+impl Request {
+    pub fn read(meta: &Meta, service: &Value, settings: &Settings) -> Result<Self, Invalid> {
+        let secret = meta.openshift(SECRET_NAME).unwrap_or_default();
+        if !is_object_name(secret) {
+            return Err(format!(
+                "{SECRET_NAME} must be a name for a Secret: lower-case letters, digits, '-' and '.'"
+            )
+            .into());
+        }
+        let headless = text(service, "/spec/clusterIP") == "None";
+        let mut names =
+            service_names(&meta.name, &meta.namespace, headless, &settings.cluster_domain)
+                .map_err(|error| error.to_string())?;
+        let caller = requester(meta)
+            .allowing(names.iter().cloned().map(Pattern::exactly))
+            .allowing(settings.allowed_extra_names.iter().cloned());
+        for word in words(meta, EXTRA_NAMES) {
+            let name: Name = word.parse().map_err(|error| format!("{EXTRA_NAMES}: {error}"))?;
+            if !caller.is_allowed(&name) {
+                let cause =
+                    format!("{EXTRA_NAMES}: {name} is not among the CA's --allowed-extra-names");
+                return Err(Invalid { cause, name: Some(name) });
+            }
+            names.push(name);
+        }
+        let format = |word: &str| {
+            let known =
+                Format::ALL.into_iter().find(|format| format.name().eq_ignore_ascii_case(word));
+            known.ok_or_else(|| {
+                format!(
+                    "{FORMATS}: {:?} is not one of ca, pkcs12 and combined",
+                    word.chars().take(40).collect::<String>()
+                )
+            })
+        };
+        Ok(Self {
+            caller,
+            secret: Key::new(&meta.namespace, secret),
+            names: Names::new(names).map_err(|error| format!("{EXTRA_NAMES}: {error}"))?,
+            lifetime: meta
+                .annotation(LIFETIME)
+                .map(parse_duration)
+                .transpose()
+                .map_err(|error| format!("{LIFETIME}: {error}"))?,
+            key_algorithm: meta
+                .annotation(KEY_ALGORITHM)
+                .map(str::parse)
+                .transpose()
+                .map_err(|error| format!("{KEY_ALGORITHM}: {error}"))?,
+            formats: words(meta, FORMATS).map(format).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// The options in one spelling, as kept on the Secret. Defaults are left out, so a Secret from OpenShift matches.
+    pub fn options(&self) -> String {
+        let lifetime =
+            self.lifetime.map(|lifetime| format!("lifetime={}", format_duration(lifetime)));
+        let algorithm = self.key_algorithm.map(|algorithm| format!("key-algorithm={algorithm}"));
+        let formats = self.formats.iter().map(|format| format.name().to_owned());
+        lifetime.into_iter().chain(algorithm).chain(formats).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl Format {
+    pub const ALL: [Self; 3] = [Self::Ca, Self::Pkcs12, Self::Combined];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ca => "ca",
+            Self::Pkcs12 => "pkcs12",
+            Self::Combined => "combined",
+        }
+    }
+}
+
+fn words<'a>(meta: &'a Meta, annotation: &str) -> impl Iterator<Item = &'a str> {
+    meta.annotation(annotation)
+        .unwrap_or_default()
+        .split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|word| !word.is_empty())
+}
+
+/// Checked here so that no certificate is issued for a Secret that cannot exist.
+fn is_object_name(name: &str) -> bool {
+    segment(name).is_ok()
+        && name.split('.').all(|label| !label.is_empty() && label.trim_matches('-') == label)
+}
+
+/// Writes the beta annotation, and the alpha one too where it is in use.
+pub fn set_openshift(object: &mut Value, service: &Meta, name: &str, value: Option<&str>) {
+    annotate(object, &format!("{BETA}{name}"), value);
+    let alpha = format!("{ALPHA}{name}");
+    if service.annotation(&format!("{ALPHA}{SECRET_NAME}")).is_some()
+        || object["metadata"]["annotations"].get(&alpha).is_some()
+    {
+        annotate(object, &alpha, value);
+    }
+}

@@ -1,0 +1,65 @@
+//! Reads a TrustBundle's sources.
+
+use serde_json::Value;
+
+use super::assembly::Reading;
+use super::resource::{Reference, Source};
+use crate::cluster::api::decode;
+use crate::cluster::api::{Key, Resource};
+use crate::cluster::reconcile::Target;
+use crate::pki::Certificate;
+
+/// One reading for each source. The target is woken when an object that was read changes, comes or
+/// goes.
+pub async fn read(target: &mut Target, sources: &[Source]) -> Vec<Reading> {
+    let mut readings = Vec::new();
+    for source in sources {
+        readings.push(match source {
+            Source::ServiceCa {} => Reading::Found(target.state.bundle.certificates().to_vec()),
+            Source::ConfigMap(reference) => {
+                referenced(target, Resource::CONFIG_MAP, reference).await
+            }
+            Source::Secret(reference) => referenced(target, Resource::SECRET, reference).await,
+            Source::Inline(text) => Reading::of(text.as_bytes()),
+            Source::SystemRoots {} => tokio::task::spawn_blocking(system_roots)
+                .await
+                .unwrap_or_else(|error| Reading::Unreadable(error.to_string())),
+        });
+    }
+    readings
+}
+
+/// What a ConfigMap or Secret holds under a key.
+pub fn value_bytes(resource: Resource, object: &Value, key: &str) -> Option<Vec<u8>> {
+    match object["data"][key].as_str() {
+        Some(text) if resource == Resource::CONFIG_MAP => Some(text.into()),
+        encoded => decode(encoded.or(object["binaryData"][key].as_str())?),
+    }
+}
+
+async fn referenced(target: &mut Target, resource: Resource, reference: &Reference) -> Reading {
+    if !target.context.watches.covers(&reference.namespace) {
+        return Reading::Unreadable("its namespace is not among --watch-namespaces".into());
+    }
+    match target.get(resource, &Key::new(&reference.namespace, &reference.name)).await {
+        Ok(Some(object)) => match value_bytes(resource, &object, &reference.key) {
+            Some(bytes) => Reading::of(&bytes),
+            None => Reading::Absent(format!("the {} has no such key", resource.kind)),
+        },
+        Ok(None) => Reading::Absent(format!("there is no such {}", resource.kind)),
+        Err(failure) => Reading::Unreadable(failure.to_string()),
+    }
+}
+
+fn system_roots() -> Reading {
+    let loaded = rustls_native_certs::load_native_certs();
+    let mut roots: Vec<_> =
+        loaded.certs.iter().filter_map(|der| Certificate::from_der(der.to_vec()).ok()).collect();
+    // A folder's order differs from one replica to the next.
+    roots.sort_by(|one, other| one.der().cmp(other.der()));
+    match loaded.errors.first() {
+        _ if !roots.is_empty() => Reading::Found(roots),
+        Some(error) => Reading::Unreadable(error.to_string()),
+        None => Reading::Absent("the machine that the service runs on has no public roots".into()),
+    }
+}

@@ -1,0 +1,154 @@
+//! Reads the ConfigMaps and Secrets of one workload.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::mount::{self, Mount};
+use super::seen::{Digests, Seen, digest};
+use super::uses::uses;
+use crate::cluster::api::{Key, Meta, Resource};
+use crate::cluster::reconcile::Named;
+use crate::cluster::reconcile::{Failure, Target};
+use crate::cluster::targets::injection::{
+    BUNDLE, BUNDLE_KEY, DEFAULT_KEY, asks_for_bundle, is_data_key,
+};
+use crate::cluster::targets::trust_bundle::{is_copy, value_bytes};
+
+pub const MOUNT: &str = "service-ca.dev/mount-bundle";
+const VARIABLES: &str = "service-ca.dev/bundle-env";
+
+/// Reads each object once, however often the pods use it.
+pub struct Contents<'a> {
+    target: &'a mut Target,
+    read: HashMap<(Resource, String), Option<Arc<Held>>>,
+}
+
+/// What we keep of an object.
+struct Held {
+    /// Every key, with a digest if it holds certificates.
+    keys: HashMap<String, Option<String>>,
+    /// Where a bundle is looked for unless the workload says.
+    bundle_key: String,
+    /// We publish a bundle here, so if it is missing it is about to come back.
+    published: bool,
+}
+
+impl<'a> Contents<'a> {
+    pub fn new(target: &'a mut Target) -> Self {
+        Self { target, read: HashMap::new() }
+    }
+
+    /// The mount that the workload asks for, if its ConfigMap holds a bundle.
+    pub async fn mount(
+        &mut self,
+        workload: &Meta,
+        template: &Value,
+    ) -> Result<Option<Mount>, Failure> {
+        let Some(asked) = workload.annotation(MOUNT) else { return Ok(None) };
+        let (name, key) =
+            asked.split_once('/').map_or((asked, None), |(name, key)| (name, Some(key)));
+        if ![Some(name), key].into_iter().flatten().all(is_data_key) {
+            return Err(Failure::refused(
+                "InvalidAnnotation",
+                format!("{MOUNT} is {asked:?}; write CONFIGMAP or CONFIGMAP/KEY"),
+            ));
+        }
+        let listed = workload
+            .annotation(VARIABLES)
+            .filter(|list| !list.is_empty())
+            .unwrap_or("SSL_CERT_FILE");
+        let variables: Vec<String> =
+            listed.split(',').map(|variable| variable.trim().into()).collect();
+        // Portable names of variables are made of the same characters as keys.
+        if !variables.iter().all(|variable| is_data_key(variable)) {
+            let advice = "write the name of a variable, or several with commas between";
+            return Err(Failure::refused(
+                "InvalidAnnotation",
+                format!("{VARIABLES} is {listed:?}; {advice}"),
+            ));
+        }
+
+        let Some(held) = self.held(Resource::CONFIG_MAP, name).await? else { return Ok(None) };
+        let key = key.unwrap_or(&held.bundle_key);
+        let returning = held.published
+            && key == held.bundle_key
+            && mount::mounted(template) == Some((name, key));
+        let there = held.keys.get(key).is_some_and(Option::is_some);
+        Ok((there || returning).then(|| Mount {
+            config_map: name.into(),
+            key: key.into(),
+            variables,
+        }))
+    }
+
+    /// What a template's pods would find now.
+    pub async fn seen(&mut self, template: &Value, before: &Seen) -> Result<Seen, Failure> {
+        let mut seen = Seen::default();
+        for used in uses(template) {
+            let name = used.to_string();
+            let held = self.held(used.resource, &used.name).await?;
+            let in_use = |key: &String| used.key.as_ref().is_none_or(|used| used == key);
+            let keys: Vec<_> =
+                held.iter().flat_map(|held| &held.keys).filter(|(key, _)| in_use(key)).collect();
+            let mut digests: Digests = keys
+                .iter()
+                .filter_map(|(key, digest)| Some((String::clone(key), Option::clone(digest)?)))
+                .collect();
+            let absent = held.is_none() || (used.key.is_some() && keys.is_empty());
+            // A rollout now would swap pods that work for pods that cannot start or have no
+            // certificate.
+            let broken = (absent && !used.optional) || used.resource == Resource::SECRET;
+            match before.0.get(&name) {
+                Some(former) if broken || held.is_some_and(|held| held.published) => {
+                    for (key, digest) in former {
+                        digests.entry(key.clone()).or_insert_with(|| digest.clone());
+                    }
+                }
+                // The pods are still waiting for it, so its arrival needs no rollout.
+                None if absent && !used.optional => continue,
+                _ => {}
+            }
+            seen.0.insert(name, digests);
+        }
+        Ok(seen)
+    }
+
+    async fn held(&mut self, resource: Resource, name: &str) -> Result<Option<Arc<Held>>, Failure> {
+        if let Some(held) = self.read.get(&(resource, name.into())) {
+            return Ok(held.clone());
+        }
+        let object = self.target.get(resource, &Key::new(&self.target.key.namespace, name)).await?;
+        let held = object.map(|object| {
+            let meta = Meta::of(&object);
+            let keys = ["data", "binaryData"]
+                .into_iter()
+                .filter_map(|field| object[field].as_object())
+                .flat_map(|values| values.keys());
+            let keys = keys.map(|key| {
+                (
+                    key.clone(),
+                    value_bytes(resource, &object, key).and_then(|value| digest(key, &value)),
+                )
+            });
+            Arc::new(Held {
+                keys: keys.collect(),
+                bundle_key: meta.annotation(BUNDLE_KEY).unwrap_or(DEFAULT_KEY).into(),
+                published: self.publishes(&meta),
+            })
+        });
+        self.read.insert((resource, name.into()), held.clone());
+        Ok(held)
+    }
+
+    fn publishes(&mut self, meta: &Meta) -> bool {
+        let name = match meta.annotation(BUNDLE) {
+            _ if is_copy(meta) => &meta.name,
+            _ if !asks_for_bundle(meta) => return false,
+            Some(name) => name,
+            None => return true,
+        };
+        !matches!(self.target.bundle(name), Named::Ready(content) if content.bundle.is_empty())
+    }
+}

@@ -1,0 +1,75 @@
+//! The endpoint's own certificate, renewed while it serves.
+
+use std::{sync::Arc, time::Duration};
+
+use rustls::{
+    crypto::aws_lc_rs::sign::any_supported_type,
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use rustls_pki_types::PrivatePkcs8KeyDer;
+use tokio::sync::watch;
+use tracing::{debug, warn};
+
+use crate::{
+    ca::{Endpoint, Error, Issued},
+    pki::CryptoError,
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+/// What the endpoint presents in handshakes. Open connections outlive a change of it.
+#[derive(Clone, Debug, Default)]
+pub struct ServingCertificate {
+    /// The newest certificate or, until there is one, why the last attempt failed.
+    current: watch::Sender<Option<Result<Arc<CertifiedKey>, Error>>>,
+}
+
+impl ServingCertificate {
+    /// Gets a certificate and keeps it renewed, for ever. A failure keeps the one in use.
+    pub async fn keep_renewed(&self, endpoint: &Endpoint) {
+        let (mut pause, mut replacing) = (FIRST_RETRY, None);
+        loop {
+            let outcome = endpoint.issue(replacing).await;
+            match outcome.and_then(|issued| Ok((certified_key(&issued)?, issued))) {
+                Ok((key, issued)) => {
+                    self.current.send_replace(Some(Ok(key)));
+                    (pause, replacing) = (FIRST_RETRY, Some(endpoint.until_due(&issued).await));
+                }
+                Err(error) => {
+                    warn!(%error, "cannot issue the endpoint's certificate");
+                    if replacing.is_none() {
+                        self.current.send_replace(Some(Err(error)));
+                    }
+                    tokio::time::sleep(pause).await;
+                    pause = (pause * 2).min(LONGEST_RETRY);
+                }
+            }
+        }
+    }
+
+    /// Waits for the first certificate, and reports each failure until then.
+    pub async fn issued(&self, mut failed: impl FnMut(&Error)) {
+        let mut current = self.current.subscribe();
+        let held = current.wait_for(|outcome| {
+            outcome.as_ref().is_some_and(|outcome| outcome.as_ref().map_err(&mut failed).is_ok())
+        });
+        let _ = held.await;
+    }
+}
+
+impl ResolvesServerCert for ServingCertificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.current.borrow().as_ref()?.as_ref().ok().cloned()
+    }
+}
+
+fn certified_key(issued: &Issued) -> Result<Arc<CertifiedKey>, Error> {
+    let key = issued.key.as_ref().ok_or(CryptoError)?;
+    let key = any_supported_type(&PrivatePkcs8KeyDer::from(key.to_pkcs8().as_slice()).into())
+        .map_err(|_| CryptoError)?;
+    let chain = issued.certificate.chain.iter().map(|link| link.der().to_vec().into()).collect();
+    debug!(serial = %issued.certificate.record.serial, "the endpoint presents a certificate");
+    Ok(Arc::new(CertifiedKey::new(chain, key)))
+}

@@ -1,0 +1,154 @@
+//! Has each call admitted by the CA, and hands it to its service.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
+use hyper::body::Incoming;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, body::Body};
+
+use super::{
+    body::{Reply, Upload},
+    connections::Call,
+    services::Services,
+};
+use crate::ca::{Admission, Error, Holder, Load, Permit};
+
+/// Ends a call whose request never arrives. A stream must only begin within it.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Method {
+    is_public: bool,
+    load: Load,
+}
+
+impl Method {
+    /// Whatever is not listed as public needs a credential, methods yet to be added included.
+    fn of(path: &str) -> Self {
+        let (is_public, load) = match path {
+            "/grpc.health.v1.Health/Check" => (true, Load::HealthCheck),
+            "/serviceca.v1.TrustService/GetBundle" | "/serviceca.v1.TrustService/GetCrl" => {
+                (true, Load::Call)
+            }
+            "/serviceca.v1.TrustService/WatchBundle"
+            | "/grpc.health.v1.Health/Watch"
+            | "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+            | "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo" => {
+                (true, Load::Stream)
+            }
+            "/serviceca.v1.CertificateService/WatchCertificate"
+            | "/serviceca.v1.AdminService/CreateBackup" => (false, Load::Stream),
+            _ => (false, Load::Call),
+        };
+        Self { is_public, load }
+    }
+}
+
+fn has_large_reply(path: &str) -> bool {
+    matches!(
+        path,
+        "/serviceca.v1.CertificateService/ListCertificates"
+            | "/serviceca.v1.AdminService/ListAuditEvents"
+            | "/serviceca.v1.AdminService/GetStatus"
+            | "/serviceca.v1.TrustService/GetCrl"
+    )
+}
+
+pub struct Dispatcher {
+    pub admission: Arc<Admission>,
+    pub services: Services,
+    pub stop: CancellationToken,
+}
+
+impl Dispatcher {
+    pub async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        call: Call,
+    ) -> Response<Reply> {
+        let method = Method::of(request.uri().path());
+        let outcome = timeout(CALL_TIMEOUT, self.dispatch(request, method, &call)).await;
+        let (response, permits) = match outcome {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) => (Status::from(error).into_http(), Vec::new()),
+            Err(_) => (Status::deadline_exceeded("the call took too long").into_http(), Vec::new()),
+        };
+        let stop = (method.load == Load::Stream).then(|| self.stop.child_token());
+        response.map(|body| Reply::new(body, call, permits, stop))
+    }
+
+    /// Refuses before the request's message is read, so that a refusal costs little.
+    async fn dispatch(
+        &self,
+        mut request: Request<Incoming>,
+        Method { is_public, load }: Method,
+        call: &Call,
+    ) -> Result<(Response<Body>, Vec<Arc<Permit>>), Error> {
+        let (admission, peer) = (self.admission.clone(), call.peer());
+        let is_large = has_large_reply(request.uri().path());
+        if is_public {
+            let holder = Holder::Anonymous(peer.ip());
+            let mut permits = vec![admission.take(holder, load)?.into()];
+            if is_large {
+                permits.push(admission.queue(holder, Load::LargeReply).await.into());
+            }
+            return Ok((self.services.call(request.map(Body::new)).await, permits));
+        }
+        let session = admission.admit(bearer(request.headers()), Some(peer), load).await?;
+        call.mark_authenticated();
+        let (mut permits, principal) =
+            (vec![session.permit.clone()], session.caller().principal.clone());
+        if is_large {
+            permits.push(admission.queue(Holder::Known(&principal), Load::LargeReply).await.into());
+        }
+        let make_room = move || Ok(admission.take(Holder::Known(&principal), Load::LargeRequest)?);
+        request.extensions_mut().insert(session);
+        let request = request.map(|body| Body::new(Upload::new(body, make_room)));
+        Ok((self.services.call(request).await, permits))
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use prost_types::FileDescriptorSet;
+
+    use super::*;
+
+    #[test]
+    fn only_the_trust_service_is_public_and_every_stream_is_known_as_one() {
+        let files = FileDescriptorSet::decode(crate::api::DESCRIPTORS).unwrap().file;
+        let services: Vec<_> = files.iter().flat_map(|file| &file.service).collect();
+        assert!(services.len() >= 4);
+        for service in services {
+            for method in &service.method {
+                let path = format!("/serviceca.v1.{}/{}", service.name(), method.name());
+                let Method { is_public, load } = Method::of(&path);
+                assert_eq!(is_public, service.name() == "TrustService", "{path}");
+                assert_eq!(load == Load::Stream, method.server_streaming(), "{path}");
+            }
+        }
+        assert!(!Method::of("/serviceca.v1.TrustService/AddedLater").is_public);
+    }
+
+    #[test]
+    fn the_scheme_is_bearer_in_any_case() {
+        for (value, token) in [
+            ("Bearer sca_1", Some("sca_1")),
+            ("bearer  sca_1 ", Some("sca_1")),
+            ("Basic sca_1", None),
+            ("Bearer ", None),
+            ("sca_1", None),
+        ] {
+            let headers = HeaderMap::from_iter([(AUTHORIZATION, value.parse().unwrap())]);
+            assert_eq!(bearer(&headers), token, "{value}");
+        }
+    }
+}

@@ -1,0 +1,46 @@
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+/// One installation's choices.
+pub struct Installation {
+    pub namespace: String,
+    pub image: String,
+    pub crds: Vec<Value>,
+    /// What follows `serve` in the container's arguments.
+    pub flags: Vec<String>,
+    pub grpc_port: u16,
+    pub http_port: u16,
+    /// Empty for all namespaces.
+    pub watch_namespaces: BTreeSet<String>,
+    pub installer: bool,
+    /// Whether it may patch Deployments, StatefulSets and DaemonSets.
+    pub workloads: bool,
+    /// A TLS Secret with the CA that an empty store starts from.
+    pub initial_secret: Option<String>,
+    pub webhooks: Option<Webhooks>,
+    pub storage: Storage,
+}
+
+pub enum Storage {
+    /// sled on a volume, for one pod.
+    Volume { class: Option<String>, size: String },
+    /// PostgreSQL at the URL in a Secret.
+    Database { secret: String, replicas: u16 },
+}
+
+pub enum Webhooks {
+    /// In a ConfigMap that somebody else provides.
+    Mounted(String),
+    /// Read from files, and printed with the rest.
+    Given(Vec<Value>),
+}
+
+impl Webhooks {
+    pub(super) fn config_map(&self) -> &str {
+        match self {
+            Self::Mounted(name) => name,
+            Self::Given(_) => "service-ca-webhooks",
+        }
+    }
+}

@@ -1,0 +1,69 @@
+use std::fmt;
+
+/// Who is asking. Its text form is what records and the audit trail hold.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Principal {
+    /// One of the CA's own tokens, by its name. No such name holds a colon.
+    Token(String),
+    ServiceAccount {
+        namespace: String,
+        name: String,
+    },
+    /// An annotated Service, for its Secret.
+    Service {
+        namespace: String,
+        name: String,
+    },
+    /// The CA's own gRPC endpoint.
+    Endpoint,
+    /// A caller whose credential was refused.
+    Anonymous,
+    // These only ever act, and hold no certificates.
+    Rotation,
+    Recovery,
+    Offline,
+}
+
+impl Principal {
+    /// The holder of a certificate, from the text in its record.
+    pub fn of_requester(text: &str) -> Self {
+        match text.split(':').collect::<Vec<_>>()[..] {
+            ["system", "endpoint"] => Self::Endpoint,
+            ["system", "service", namespace, name] => {
+                Self::Service { namespace: namespace.into(), name: name.into() }
+            }
+            ["system", "serviceaccount", namespace, name] => {
+                Self::ServiceAccount { namespace: namespace.into(), name: name.into() }
+            }
+            _ => Self::Token(text.into()),
+        }
+    }
+
+    /// Whether this service renews its certificates unasked. Such a principal has no quota.
+    pub fn is_managed(&self) -> bool {
+        matches!(self, Self::Service { .. } | Self::Endpoint)
+    }
+
+    /// Whether it gets a certificate even from a CA that is halted, frozen, out of disk or wrong
+    /// about the time. Without the endpoint's, no operator could come in to mend those.
+    pub fn is_essential(&self) -> bool {
+        *self == Self::Endpoint
+    }
+}
+
+impl fmt::Display for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Token(name) => f.write_str(name),
+            Self::ServiceAccount { namespace, name } => {
+                write!(f, "system:serviceaccount:{namespace}:{name}")
+            }
+            Self::Service { namespace, name } => write!(f, "system:service:{namespace}:{name}"),
+            Self::Endpoint => f.write_str("system:endpoint"),
+            Self::Anonymous => f.write_str("system:anonymous"),
+            Self::Rotation => f.write_str("system:rotation"),
+            Self::Recovery => f.write_str("system:recovery"),
+            Self::Offline => f.write_str("system:offline"),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::{Authority, AuthorityState};
+use crate::pki::{AuthorityId, Bundle, Certificate};
+
+/// Every authority that the CA has had, oldest first. Exactly one is active.
+#[derive(Clone, Debug)]
+pub struct Authorities {
+    pub ca_id: String,
+    /// Rises when the bundle's content changes. Only a repair or an exception raises it otherwise.
+    pub generation: u64,
+    /// The hash of the cluster's bundle that this CA was told to replace.
+    pub replaces: Option<String>,
+    pub list: Vec<Authority>,
+    /// Keys that only the cluster remembers as dropped. They are treated like leaked ones.
+    pub banned: BTreeSet<AuthorityId>,
+    pub exceptions: Vec<Exception>,
+}
+
+impl Authorities {
+    #[expect(clippy::expect_used, reason = "every change keeps one active, and loading checks it")]
+    pub fn active(&self) -> &Authority {
+        self.in_state(AuthorityState::Active).next().expect("an active authority")
+    }
+
+    pub fn prepared(&self) -> Option<&Authority> {
+        self.in_state(AuthorityState::Prepared).next()
+    }
+
+    pub fn find(&self, id: AuthorityId) -> Option<&Authority> {
+        self.list.iter().find(|authority| authority.id == id)
+    }
+
+    pub fn in_state(&self, state: AuthorityState) -> impl Iterator<Item = &Authority> {
+        self.list.iter().filter(move |authority| authority.state == state)
+    }
+
+    /// The intermediate whose expiry made the active root take over, if nobody has acted since.
+    pub fn lapsed_intermediate(&self) -> Option<&Authority> {
+        let active = self.active();
+        let before = self.find(active.predecessor?)?;
+        (before.is_intermediate() && before.not_after() <= active.prepared_at).then_some(before)
+    }
+
+    /// Whether the rule that [`Self::active`] relies on holds.
+    pub fn is_sound(&self) -> bool {
+        self.in_state(AuthorityState::Active).count() == 1
+    }
+
+    /// The roots to trust. The one that every chain leads to stands first, for clients that read
+    /// only one certificate.
+    pub fn bundle(&self) -> Bundle {
+        let ours = self.list.iter().filter(|authority| authority.is_ours());
+        let trusted = ours.chain(self.in_state(AuthorityState::TrustOnly));
+        Bundle::new(trusted.flat_map(|authority| authority.anchors.iter().cloned()))
+    }
+}
+
+/// An admin's decision to trust dropped keys again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exception {
+    /// The keys that are trusted again.
+    pub keys: BTreeSet<AuthorityId>,
+    /// The compromised authorities that they lead to. A later leak drops the keys again.
+    pub despite: BTreeSet<AuthorityId>,
+    /// When the last revoked certificate expires. Until then, only a CRL keeps the leaked key out.
+    pub until: Timestamp,
+    /// The first generation that may hold the keys again.
+    pub generation: u64,
+}
+
+/// The id that an authority with this certificate's key has.
+pub fn key_of(certificate: &Certificate) -> AuthorityId {
+    certificate.public_key().id().into()
+}

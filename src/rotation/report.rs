@@ -1,0 +1,64 @@
+//! What the publisher last saw of the cluster.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PublisherReport {
+    /// The bundle generation that the rest is measured against.
+    pub generation: u64,
+    pub publisher: String,
+    pub reported_at: Timestamp,
+    pub kinds: Vec<KindReport>,
+    /// At most 100, failing ones first.
+    pub lagging: Vec<Lagging>,
+    /// The creation time of the oldest target that should carry this generation and does not.
+    pub oldest_unconfirmed: Option<Timestamp>,
+}
+
+impl PublisherReport {
+    /// Whether every target that existed at `since` holds `generation` or a later one.
+    ///
+    /// A kind that has not been listed may hide any number of targets.
+    pub fn confirms(&self, generation: u64, since: Timestamp) -> bool {
+        self.generation >= generation
+            && !self.kinds.is_empty()
+            && self.unseen().next().is_none()
+            && self.oldest_unconfirmed.is_none_or(|created| created > since)
+    }
+
+    /// The kinds that carry the bundle and cannot be seen whole.
+    pub fn unseen(&self) -> impl Iterator<Item = &KindReport> {
+        self.kinds.iter().filter(|kind| kind.carries_bundle && !kind.is_seen())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KindReport {
+    pub kind: String,
+    pub targets: u32,
+    pub current: u32,
+    pub carries_bundle: bool,
+    /// Whether a default install lacks the right to it, so that its absence is no alarm.
+    pub optional: bool,
+    /// False until its first list is complete.
+    pub listed: bool,
+    /// Why its targets cannot be seen, such as a missing permission or a stalled watch.
+    pub problem: Option<String>,
+}
+
+impl KindReport {
+    pub fn is_seen(&self) -> bool {
+        self.listed && self.problem.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lagging {
+    pub kind: String,
+    pub name: String,
+    /// Why the last attempt failed. `None` while it only waits its turn.
+    pub reason: Option<String>,
+    pub since: Timestamp,
+    pub carries_bundle: bool,
+}

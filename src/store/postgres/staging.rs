@@ -1,0 +1,58 @@
+//! Fills an empty database in one transaction.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sqlx::{postgres::PgConnectOptions, query};
+
+use super::{
+    Postgres,
+    link::{self, Link},
+    migrations, writer,
+};
+use crate::store::{
+    Result, StoreError,
+    backend::{Backend, Entries, Staging},
+    format,
+    group::Writes,
+};
+
+/// A restore in progress. The tables are made in its transaction too, so a failure leaves none.
+pub struct PostgresStaging {
+    link: Link,
+    options: PgConnectOptions,
+}
+
+impl PostgresStaging {
+    pub async fn begin(options: PgConnectOptions) -> Result<Self> {
+        let pool = link::pool(options.clone());
+        let mut link = Link::first(&pool).await?.patient().await?;
+        // Held past the commit, until `publish`: replicas that see the CA still wait to open it.
+        link.fetch(query("SELECT pg_advisory_lock($1)").bind(migrations::OPENING_LOCK)).await?;
+        link.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        migrations::run(&mut link, migrations::STEPS).await?;
+        link.run("LOCK ca_control IN EXCLUSIVE MODE").await?;
+        if migrations::is_founded(&mut link).await? {
+            return Err(StoreError::Occupied(link::describe(&options)));
+        }
+        Ok(Self { link, options })
+    }
+}
+
+#[async_trait]
+impl Staging for PostgresStaging {
+    async fn add(&mut self, entries: Entries) -> Result<()> {
+        writer::apply(&mut self.link, Writes { entries, ..Writes::default() }).await.map(drop)
+    }
+
+    async fn open(&mut self, control: format::Control) -> Result<Arc<dyn Backend>> {
+        writer::apply(&mut self.link, control.into()).await?;
+        self.link.commit().await?;
+        Ok(Arc::new(Postgres::new(link::pool(self.options.clone()))?))
+    }
+
+    async fn publish(mut self: Box<Self>) -> Result<()> {
+        self.link.close();
+        Ok(())
+    }
+}
