@@ -7,7 +7,10 @@ export PATH=$tools/bin:$tools/conda/bin:$PATH
 
 # Where each tool comes from.
 declare -A packages=(
+  [actionlint]=conda:actionlint
   [buf]=conda:buf
+  [cargo-deny]=conda:cargo-deny
+  [crane]=conda:crane
   [etcd]=conda:etcd
   [faketime]=conda:libfaketime
   [gnutls-cli]=conda:gnutls
@@ -19,10 +22,13 @@ declare -A packages=(
   [kube-apiserver]=conda:kubernetes-server=1.34
   [kube-controller-manager]=conda:kubernetes-server=1.34
   [kubectl]=conda:kubernetes-client=1.34
+  [nginx]=conda:nginx
   [openssl]=conda:openssl
+  [pgbouncer]=debian:pgbouncer
   [postgres]=conda:postgresql
   [psql]=conda:postgresql
   [shellcheck]=conda:shellcheck
+  [python-grpc-tools-protoc]=pypi:grpcio-tools
   [lint_pkix_cert]=pypi:pkilint==0.13.*
   [cfssl]=debian:golang-cfssl
   [promtool]=debian:prometheus
@@ -30,6 +36,7 @@ declare -A packages=(
   [curl]=system:curl
   [git]=system:git
   [make]=conda:make
+  [script]=system:util-linux
   [setpriv]=system:util-linux
   [unshare]=system:util-linux
 )
@@ -73,21 +80,29 @@ install_from_conda() {
 install_from_pypi() {
   python3 -m venv "$tools/python" &&
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@" &&
-    ln -sf "$tools"/python/bin/lint_* "$tools/bin/"
+    find "$tools/python/bin" \( -name 'lint_*' -o -name 'python-grpc-*' \) -exec ln -sf {} "$tools/bin/" \;
 }
 
-# For promtool and cfssl, which conda-forge lacks. Installing a package would need root and might
-# start a server, so it is unpacked, with package lists of its own.
+# For what conda-forge lacks. Installing a package would need root and might start a server, so it is
+# unpacked, with the libraries that this machine lacks and with package lists of its own.
 install_from_debian() (
-  local apt=(apt-get -qq -o "Dir::State::Lists=$tools/apt/lists" -o "Dir::Cache=$tools/apt/cache")
-  local package
-  mkdir -p "$tools"/apt/{lists/partial,cache} && cd "$tools/apt" && "${apt[@]}" update || return
-  for package; do
-    # From Debian 13 on, promtool is a package of its own.
-    { [[ $package == prometheus ]] && "${apt[@]}" download promtool 2>/dev/null; } ||
-      "${apt[@]}" download "$package" || return
+  local apt=(apt-get -qq -o "Dir::State::Lists=$tools/apt/lists" -o "Dir::Cache=$tools/apt/cache"
+    -o Debug::NoLocking=true)
+  local wanted=("$@") package tool program
+  mkdir -p "$tools"/apt/{lists,cache/archives}/partial && "${apt[@]}" update || return
+  # From Debian 13 on, promtool is a package of its own.
+  ! "${apt[@]}" install --simulate promtool &>/dev/null || wanted=("${wanted[@]/#prometheus/promtool}")
+  "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends "${wanted[@]}" || return
+  for package in "$tools"/apt/cache/archives/*.deb; do
+    dpkg-deb --extract "$package" "$tools/debian" || return
   done
-  for package in ./*.deb; do dpkg-deb --extract "$package" unpacked || return; done
-  find unpacked/usr/bin \( -name promtool -o -name cfssl \) -exec mv {} "$tools/bin/" \; &&
-    rm -r "$tools/apt"
+  rm -r "$tools/apt"
+  for tool in "${!packages[@]}"; do
+    program=$(find "$tools/debian" -type f -executable -name "$tool" -not -path '*/etc/*' -print -quit)
+    [[ ${packages[$tool]} == debian:* && $program ]] || continue
+    # shellcheck disable=SC2016
+    printf '#!/bin/sh\nroot=$(dirname "$0")/../debian\nLD_LIBRARY_PATH=$root/usr/lib/%s exec "$root%s" "$@"\n' \
+      "$(uname -m)-linux-gnu" "${program#"$tools/debian"}" >"$tools/bin/$tool"
+    chmod +x "$tools/bin/$tool"
+  done
 )

@@ -61,7 +61,7 @@ spec:
       containers:
       - name: web
         # Yours. It serves /tls/tls.crt and /tls/tls.key, and reads them again when they change.
-        image: web
+        image: web:1
         volumeMounts:
         - {name: tls, mountPath: /tls, readOnly: true}
         securityContext: *restricted

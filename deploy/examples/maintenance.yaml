@@ -1,4 +1,4 @@
-# Runs an offline command on the volume of a stopped service. See docs/backup.md.
+# Runs an offline command on the volume of a stopped service. See docs/guides/backup.md.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -59,6 +59,8 @@ impl AdminToken {
             created_at: self.clock.now(),
             expires_at: None,
             salt: Some(salt),
+            old_secret: None,
+            revision: 0,
             rate: None,
         };
         Ok((secret, token))

@@ -24,7 +24,7 @@ pub enum Error {
     NoCredential,
     #[error("the token is unknown, or was deleted")]
     UnknownToken,
-    #[error("the token {name} has expired")]
+    #[error("the token {name} has expired, or was given a new secret")]
     TokenExpired { name: String },
     #[error(transparent)]
     Review(#[from] ReviewError),

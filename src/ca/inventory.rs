@@ -10,7 +10,8 @@ use jiff::Timestamp;
 
 use super::{Error, error::Examples};
 use crate::{
-    pki::Certificate,
+    pki::{Certificate, Serial},
+    policy::Caller,
     rotation::{Authorities, Authority, LeafFilter},
     store::{CertificateQuery, Expiry, Page, Record, Store},
 };
@@ -111,13 +112,44 @@ pub fn expiring(
     stream::iter(filters).flat_map(entries).boxed()
 }
 
+const PAGE_SIZE: usize = 500;
+
 /// Every page of a query, newest first.
 pub fn matching(store: &Store, query: CertificateQuery) -> BoxStream<'_, Result<Record, Error>> {
+    pages(store, CertificateQuery { limit: PAGE_SIZE, ..query })
+}
+
+/// The same, with a first page of the query's own size.
+pub fn pages(store: &Store, query: CertificateQuery) -> BoxStream<'_, Result<Record, Error>> {
     let page = move |query: Option<CertificateQuery>| async move {
         let Some(query) = query else { return Ok::<_, Error>(None) };
         let Page { items, next } = store.certificates(&query).await?;
-        let next = next.map(|token| CertificateQuery { page_token: Some(token), ..query });
+        let next = next.map(|token| CertificateQuery {
+            page_token: Some(token),
+            limit: PAGE_SIZE,
+            ..query
+        });
         Ok(Some((stream::iter(items.into_iter().map(Ok)), next)))
     };
-    stream::try_unfold(Some(CertificateQuery { limit: 500, ..query }), page).try_flatten().boxed()
+    stream::try_unfold(Some(query), page).try_flatten().boxed()
+}
+
+/// A record that `caller` may renew or revoke.
+pub async fn controlled_record(
+    store: &Store,
+    caller: &Caller,
+    serial: Serial,
+) -> Result<Record, Error> {
+    let record = visible_record(store, caller, serial).await?;
+    if caller.controls(&record.holder()) { Ok(record) } else { Err(Error::NotHolder) }
+}
+
+/// Another requester's certificate looks like one that does not exist.
+pub async fn visible_record(
+    store: &Store,
+    caller: &Caller,
+    serial: Serial,
+) -> Result<Record, Error> {
+    let record = store.certificate(serial).await?;
+    record.filter(|record| caller.sees(&record.holder())).ok_or(Error::NoSuchCertificate(serial))
 }

@@ -2,11 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Admission, Clock, Described, Error, Mirror, Operation, Session};
+use jiff::SignedDuration;
+
+use super::{
+    Admission, Clock, Described, Error, Mirror, Operation, Renewals, Session, expiring,
+    inventory::visible_record,
+};
 use crate::{
     pki::Serial,
-    policy::{Caller, Principal, Role},
-    store::{AuditEvent, AuditQuery, CertificateQuery, Page, Record, Store},
+    policy::{Principal, Role},
+    store::{AuditEvent, AuditQuery, CertificateQuery, Page, Store},
 };
 
 #[derive(Clone)]
@@ -14,6 +19,7 @@ pub struct Lookups {
     pub(super) admission: Arc<Admission>,
     pub(super) mirror: Arc<Mirror>,
     pub(super) store: Store,
+    pub(super) renewals: Renewals,
     pub(super) clock: Clock,
 }
 
@@ -27,10 +33,12 @@ impl Lookups {
         Ok(Described::new(record, &self.mirror.state().authorities, self.clock.now()))
     }
 
+    /// With `expiring_within`, only those that someone must renew by then.
     pub async fn certificates(
         &self,
         session: &Session,
         mut query: CertificateQuery,
+        expiring_within: Option<SignedDuration>,
     ) -> Result<Page<Described>, Error> {
         self.admission.allow(session, Operation::Lookup).await?;
         let caller = session.caller();
@@ -41,7 +49,10 @@ impl Lookups {
             }
         }
         query.limit = page_size(query.limit);
-        let Page { items, next } = self.store.certificates(&query).await?;
+        let Page { items, next } = match expiring_within {
+            Some(within) => expiring::page(&self.renewals, &query, within).await?,
+            None => self.store.certificates(&query).await?,
+        };
         let (state, now) = (self.mirror.state(), self.clock.now());
         let items = items.into_iter().map(|record| Described::new(record, &state.authorities, now));
         Ok(Page { items: items.collect(), next })
@@ -55,22 +66,6 @@ impl Lookups {
         self.admission.allow(session, Operation::Read).await?;
         Ok(self.store.audit(&AuditQuery { limit: page_size(query.limit), ..query }).await?)
     }
-}
-
-/// A record that `caller` may renew or revoke.
-pub async fn controlled_record(
-    store: &Store,
-    caller: &Caller,
-    serial: Serial,
-) -> Result<Record, Error> {
-    let record = visible_record(store, caller, serial).await?;
-    if caller.controls(&record.holder()) { Ok(record) } else { Err(Error::NotHolder) }
-}
-
-/// Another requester's certificate looks like one that does not exist.
-async fn visible_record(store: &Store, caller: &Caller, serial: Serial) -> Result<Record, Error> {
-    let record = store.certificate(serial).await?;
-    record.filter(|record| caller.sees(&record.holder())).ok_or(Error::NoSuchCertificate(serial))
 }
 
 fn page_size(asked: usize) -> usize {

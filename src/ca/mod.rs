@@ -7,6 +7,7 @@ mod clock;
 mod cluster_ca;
 mod counters;
 mod error;
+mod expiring;
 mod halt;
 mod inventory;
 mod issuing;
@@ -40,6 +41,6 @@ pub use self::{
     settings::Settings,
     state::{Mirror, State, Subscription},
     status::Status,
-    tokens::NewToken,
+    tokens::{NewToken, TokenUpdate},
     wiring::{Ca, Environment},
 };

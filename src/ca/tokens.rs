@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use zeroize::Zeroizing;
 
 use super::{
     AdminToken, Admission, Clock, Error, Mirror, Operation, Session, admin_token::secret_from,
-    admission::SECRET_PREFIX, journal::event,
+    admission::SECRET_PREFIX, journal::event, state::ATTEMPTS,
 };
 use crate::{
-    pki::{Names, random, sha256},
-    policy::{Pattern, Rate, Role, Token},
-    store::{Action, Change},
+    pki::{Names, format_duration, random, sha256},
+    policy::{Pattern, Policy, Rate, Refusal, Role, Token},
+    store::{Action, Change, StoreError},
 };
 
 const MAX_NAME_BYTES: usize = 63;
@@ -21,6 +21,7 @@ pub struct Tokens {
     pub(super) admission: Arc<Admission>,
     pub(super) mirror: Arc<Mirror>,
     pub(super) admin: AdminToken,
+    pub(super) policy: Policy,
     /// In a cluster RBAC is another way in, so there the last admin token may go.
     pub(super) clustered: bool,
     pub(super) clock: Clock,
@@ -38,7 +39,6 @@ impl Tokens {
         new: NewToken,
     ) -> Result<(Zeroizing<String>, Token), Error> {
         let work = async {
-            new.check()?;
             let (secret, now) = (secret_from(random()?), self.clock.now());
             let token = Token {
                 name: new.name.clone(),
@@ -47,19 +47,97 @@ impl Tokens {
                 allowed: new.allowed.clone(),
                 allow_client_auth: new.allow_client_auth,
                 created_at: now,
-                expires_at: new.lifetime.map(|lifetime| now + lifetime),
+                expires_at: end(new.lifetime, now)?,
                 salt: None,
                 rate: new.rate,
+                old_secret: None,
+                revision: 0,
             };
-            let allowed = new.allowed.iter().map(|pattern| format!(", allowed {pattern}"));
-            let rate = new.rate.map(|rate| format!(", rate {rate}")).unwrap_or_default();
-            let rights = format!("role {}{rate}{}", new.role, allowed.collect::<String>());
+            check(&token)?;
             let action = Operation::CreateToken.action();
-            let events = vec![event(now, session.caller(), action, &token.name, rights)];
+            let events = vec![event(now, session.caller(), action, &token.name, rights(&token))];
             self.mirror.commit(Change::new(Action::AddToken(token.clone()), events)).await?;
             Ok((secret, token))
         };
-        self.admission.run(session, Operation::CreateToken.on(&new.name), work).await
+        self.admission.run(session, Operation::CreateToken.on(subject(&new.name)), work).await
+    }
+
+    pub async fn update(
+        &self,
+        session: &Session,
+        name: &str,
+        update: TokenUpdate,
+    ) -> Result<Token, Error> {
+        self.revise(session, Operation::UpdateToken, name, |token, now| {
+            token.allowed = update.allowed.clone().unwrap_or(token.allowed.clone());
+            token.allow_client_auth = update.allow_client_auth.unwrap_or(token.allow_client_auth);
+            token.rate = update.rate.unwrap_or(token.rate);
+            token.expires_at = update.lifetime.map_or(Ok(token.expires_at), |it| end(it, now))?;
+            check(token).map(|()| rights(token))
+        })
+        .await
+    }
+
+    /// Gives a token a new secret. The one that it had works for `overlap` more, and any older one
+    /// stops at once.
+    pub async fn roll(
+        &self,
+        session: &Session,
+        name: &str,
+        overlap: SignedDuration,
+    ) -> Result<(Zeroizing<String>, Token), Error> {
+        let mut secret = Zeroizing::default();
+        let token = self.revise(session, Operation::RollToken, name, |token, now| {
+            token.old_secret = overlap.is_positive().then(|| (token.hash, now + overlap));
+            // A secret that derives from the seal key must go on doing so, for `admin.token`.
+            (secret, token.salt) = match token.salt {
+                Some(_) => self.admin.make(name).map(|(secret, made)| (secret, made.salt))?,
+                None => (secret_from(random()?), None),
+            };
+            token.hash = sha256(secret.as_bytes());
+            Ok(format!("overlap {}", format_duration(overlap)))
+        });
+        let token = token.await?;
+        Ok((secret, token))
+    }
+
+    /// Those of its allowed names that it would be refused all the same.
+    pub fn warnings(&self, token: &Token) -> Vec<String> {
+        let state = self.mirror.state();
+        let names = token.allowed.iter().filter_map(Pattern::only_name);
+        let refusals = names.filter_map(|name| match self.policy.reserves(&name) {
+            true => Some(Refusal::EndpointName(name).to_string()),
+            false => Some(state.authorities.active().objection(&[name], false)?.to_string()),
+        });
+        refusals.map(|cause| format!("this token will be refused a name: {cause}")).collect()
+    }
+
+    /// `edit` gives the reason for the audit trail.
+    async fn revise(
+        &self,
+        session: &Session,
+        operation: Operation,
+        name: &str,
+        mut edit: impl FnMut(&mut Token, Timestamp) -> Result<String, Error>,
+    ) -> Result<Token, Error> {
+        let work = async {
+            for _ in 0..ATTEMPTS {
+                self.mirror.refresh().await?;
+                let (index, now) = (self.mirror.tokens(), self.clock.now());
+                let stored = index.tokens.live.iter().find(|token| token.name == name);
+                let stored = stored.ok_or(StoreError::NoSuchToken)?;
+                let mut token = Token { revision: stored.revision + 1, ..stored.clone() };
+                let reason = edit(&mut token, now)?;
+                let events = vec![event(now, session.caller(), operation.action(), name, reason)];
+                let action = Action::ReviseToken { token: token.clone(), replaces: stored.id() };
+                match self.mirror.commit(Change::new(action, events)).await {
+                    Err(StoreError::Stale) => {}
+                    outcome => return Ok(outcome.map(|()| token)?),
+                }
+            }
+            Err(StoreError::Stale.into())
+        };
+        self.admission.run(session, operation.on(subject(name)), work).await
     }
 
     pub async fn list(&self, session: &Session) -> Result<Vec<Token>, Error> {
@@ -75,9 +153,7 @@ impl Tokens {
             let action = Action::DeleteToken { name: name.to_owned(), keep_admin_at };
             Ok(self.mirror.commit(Change::new(action, events)).await?)
         };
-        // A secret is easily pasted for a name, and must not be audited.
-        let subject = if name.starts_with(SECRET_PREFIX) { "" } else { name };
-        self.admission.run(session, Operation::DeleteToken.on(subject), work).await
+        self.admission.run(session, Operation::DeleteToken.on(subject(name)), work).await
     }
 }
 
@@ -90,19 +166,42 @@ pub struct NewToken {
     pub rate: Option<Rate>,
 }
 
-impl NewToken {
-    fn check(&self) -> Result<(), Error> {
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
-        if !(1..=MAX_NAME_BYTES).contains(&self.name.len()) || !self.name.bytes().all(plain) {
-            Err(Error::TokenName { maximum: MAX_NAME_BYTES })
-        } else if self.role == Role::Requester && !(1..=Names::MAX).contains(&self.allowed.len()) {
-            Err(Error::AllowedNamesCount)
-        } else if self.role != Role::Requester && !self.allowed.is_empty() {
-            Err(Error::AllowedNamesIgnored(self.role))
-        } else if self.lifetime.is_some_and(|lifetime| !lifetime.is_positive()) {
-            Err(Error::TokenLifetime)
-        } else {
-            Ok(())
-        }
+/// What is `None` stays as it is.
+pub struct TokenUpdate {
+    pub allowed: Option<Vec<Pattern>>,
+    pub allow_client_auth: Option<bool>,
+    pub lifetime: Option<Option<SignedDuration>>,
+    pub rate: Option<Option<Rate>>,
+}
+
+fn check(Token { name, role, allowed, .. }: &Token) -> Result<(), Error> {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(plain) {
+        Err(Error::TokenName { maximum: MAX_NAME_BYTES })
+    } else if *role == Role::Requester && !(1..=Names::MAX).contains(&allowed.len()) {
+        Err(Error::AllowedNamesCount)
+    } else if *role != Role::Requester && !allowed.is_empty() {
+        Err(Error::AllowedNamesIgnored(*role))
+    } else {
+        Ok(())
     }
+}
+
+fn end(lifetime: Option<SignedDuration>, now: Timestamp) -> Result<Option<Timestamp>, Error> {
+    lifetime.map(|it| it.is_positive().then(|| now + it).ok_or(Error::TokenLifetime)).transpose()
+}
+
+/// For the audit trail.
+fn rights(token: &Token) -> String {
+    let rate = token.rate.map(|rate| format!(", rate {rate}"));
+    let client = token.allow_client_auth.then(|| ", client use".to_owned());
+    let until = token.expires_at.map(|end| format!(", until {end:.0}"));
+    let allowed = token.allowed.iter().map(|pattern| format!(", allowed {pattern}"));
+    let details: String = rate.into_iter().chain(client).chain(until).chain(allowed).collect();
+    format!("role {}{details}", token.role)
+}
+
+/// A secret is easily pasted for a name, and must not be audited.
+fn subject(name: &str) -> &str {
+    if name.starts_with(SECRET_PREFIX) { "" } else { name }
 }

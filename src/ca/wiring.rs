@@ -106,6 +106,7 @@ impl Ca {
             streams: Streams { issuance: issuance.clone(), renewals: renewals.clone() },
             endpoint: Endpoint { issuance: issuance.clone(), renewals: renewals.clone() },
             lookups: Lookups {
+                renewals: renewals.clone(),
                 admission: admission.clone(),
                 mirror: mirror.clone(),
                 store: store.clone(),
@@ -147,6 +148,7 @@ impl Ca {
                 admission: admission.clone(),
                 mirror: mirror.clone(),
                 admin,
+                policy: settings.policy(),
                 clustered,
                 clock: clock.clone(),
             },
@@ -195,6 +197,7 @@ impl Ca {
                 self.driver.run(),
                 self.reports.share(),
                 self.renewals.share(),
+                self.crls.keep_ready(),
                 self.admission.write_counts(),
                 self.monitor.run(),
                 retention::prune(store, &self.mirror, self.monitor.settings.retention, clock),

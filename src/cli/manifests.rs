@@ -39,9 +39,13 @@ pub struct Args {
     #[arg(long)]
     workloads: bool,
 
-    /// Start an empty store from the CA in this Secret's tls.crt and tls.key
+    /// Start an empty store from the CA in this TLS Secret, with any chain that it holds
     #[arg(long, value_name = "SECRET", value_parser = object_name)]
     initial_secret: Option<String>,
+
+    /// Put the ConfigMap openshift-service-ca.crt in every namespace, as OpenShift does
+    #[arg(long)]
+    openshift_bundles: bool,
 
     /// Keep the webhook configurations in this local file or folder in being, and print them too
     #[arg(long, value_name = "PATH")]
@@ -122,6 +126,8 @@ impl Args {
             watch_namespaces: flags.values("watch-namespaces").iter().cloned().collect(),
             installer: !flags.0.contains_key("disable-installer"),
             workloads: self.workloads,
+            openshift_bundles: flags.0.remove("openshift-bundles").is_some()
+                || self.openshift_bundles,
             initial_secret: self.initial_secret,
             webhooks,
             storage,
@@ -165,7 +171,10 @@ impl ServeFlags {
                 "initial-cert" | "initial-key" | "initial-crl" => {
                     eprintln!("warning: nothing is mounted for --{flag}; see --initial-secret");
                 }
-                "kubeconfig" | "seal-key-file" | "store-password-file" => {
+                "initial-passphrase-file"
+                | "kubeconfig"
+                | "seal-key-file"
+                | "store-password-file" => {
                     eprintln!("warning: nothing is mounted for --{flag}; add a volume of your own");
                 }
                 _ => {}

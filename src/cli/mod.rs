@@ -3,6 +3,7 @@
 mod manifests;
 mod names;
 mod offline;
+mod passphrase;
 mod remote;
 mod serve;
 mod storage;
@@ -17,7 +18,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 /// Runs the `service-ca` command with this process's arguments.
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
-    // kube and sqlx build their TLS from the process's provider. One that is already set will do.
+    // kube builds its TLS from the process's provider. One that is already set will do.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());

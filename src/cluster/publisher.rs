@@ -114,11 +114,13 @@ impl Publisher {
             events,
             bundles: Arc::default(),
             reports: Arc::default(),
+            terminating: Arc::default(),
             watches: Arc::new(Watches::new(self.own.api.clone(), namespaces, tasks.clone())),
             guard: Arc::new(WriteGuard::new(tenure.clone())),
             tasks,
         });
-        let Context { api, reports, .. } = &term.0;
+        let Context { api, reports, watches, terminating, .. } = &term.0;
+        watches.subscribe(Resource::NAMESPACE, terminating.clone());
         targets::start(&term.0);
         // The log has every Event too, so one that cannot be sent is no alarm.
         let report = |failure| reports.set_disabled(Resource::EVENT.kind, failure);

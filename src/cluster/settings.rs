@@ -15,6 +15,7 @@ pub struct Settings {
     pub manage_webhooks: Option<PathBuf>,
     pub installer: bool,
     pub recovery_secret: bool,
+    pub openshift_bundles: bool,
     /// Whether there may be other replicas, so that the publisher is chosen by a Lease.
     pub elect: bool,
 }

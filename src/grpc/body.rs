@@ -7,10 +7,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use http::HeaderMap;
 use hyper::body::{Body as HttpBody, Frame, Incoming};
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::{Status, body::Body};
 
 use super::connections::Call;
@@ -55,21 +54,20 @@ impl<F: Fn() -> Result<Permit, Status> + Unpin> HttpBody for Upload<F> {
 /// A response's body, which keeps the call's permits until it has been sent.
 pub struct Reply {
     body: Body,
-    stop: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    end: Option<BoxFuture<'static, Status>>,
     _permits: Vec<Arc<Permit>>,
     _call: Call,
 }
 
 impl Reply {
-    /// `stop` ends a stream with a status that tells the client to come back.
+    /// `end` cuts a stream short, with its status.
     pub fn new(
         body: Body,
         call: Call,
         permits: Vec<Arc<Permit>>,
-        stop: Option<CancellationToken>,
+        end: Option<BoxFuture<'static, Status>>,
     ) -> Self {
-        let stop = stop.map(|stop| Box::pin(stop.cancelled_owned()));
-        Self { body, stop, _permits: permits, _call: call }
+        Self { body, end, _permits: permits, _call: call }
     }
 }
 
@@ -81,10 +79,10 @@ impl HttpBody for Reply {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        if self.stop.take_if(|stop| stop.poll_unpin(context).is_ready()).is_some() {
-            self.body = Body::empty();
+        if let Some(Poll::Ready(status)) = self.end.as_mut().map(|end| end.poll_unpin(context)) {
+            (self.body, self.end) = (Body::empty(), None);
             let mut trailers = HeaderMap::new();
-            Status::unavailable("the server is shutting down").add_header(&mut trailers)?;
+            status.add_header(&mut trailers)?;
             return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
         }
         Pin::new(&mut self.body).poll_frame(context)

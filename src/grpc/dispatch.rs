@@ -1,8 +1,15 @@
 //! Has each call admitted by the CA, and hands it to its service.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
+use futures::FutureExt;
+use http::{
+    HeaderMap, Request, Response,
+    header::{AUTHORIZATION, CONTENT_TYPE},
+};
 use hyper::body::Incoming;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -12,6 +19,7 @@ use super::{
     body::{Reply, Upload},
     connections::Call,
     services::Services,
+    signpost,
 };
 use crate::ca::{Admission, Error, Holder, Load, Permit};
 
@@ -68,15 +76,29 @@ impl Dispatcher {
         request: Request<Incoming>,
         call: Call,
     ) -> Response<Reply> {
-        let method = Method::of(request.uri().path());
-        let outcome = timeout(CALL_TIMEOUT, self.dispatch(request, method, &call)).await;
+        if !self.services.has_method(request.uri().path()) {
+            let response = match is_grpc(request.headers()) {
+                true => Status::unimplemented("this server has no such method").into_http(),
+                false => signpost::response(),
+            };
+            return response.map(|body| Reply::new(body, call, Vec::new(), None));
+        }
+        let (method, began) = (Method::of(request.uri().path()), Instant::now());
+        let asked = asked_timeout(request.headers());
+        let patience = asked.map_or(CALL_TIMEOUT, |asked| asked.min(CALL_TIMEOUT));
+        let outcome = timeout(patience, self.dispatch(request, method, &call)).await;
         let (response, permits) = match outcome {
             Ok(Ok(answer)) => answer,
             Ok(Err(error)) => (Status::from(error).into_http(), Vec::new()),
-            Err(_) => (Status::deadline_exceeded("the call took too long").into_http(), Vec::new()),
+            Err(_) => (too_long().into_http(), Vec::new()),
         };
-        let stop = (method.load == Load::Stream).then(|| self.stop.child_token());
-        response.map(|body| Reply::new(body, call, permits, stop))
+        let end = (method.load == Load::Stream).then(|| {
+            let (stop, left) = (self.stop.child_token(), asked.unwrap_or(Duration::MAX));
+            let stopped = timeout(left.saturating_sub(began.elapsed()), stop.cancelled_owned());
+            let status = |_| Status::unavailable("the server is shutting down");
+            stopped.map(move |outcome| outcome.map_or_else(|_| too_long(), status)).boxed()
+        });
+        response.map(|body| Reply::new(body, call, permits, end))
     }
 
     /// Refuses before the request's message is read, so that a refusal costs little.
@@ -108,6 +130,30 @@ impl Dispatcher {
         let request = request.map(|body| Body::new(Upload::new(body, make_room)));
         Ok((self.services.call(request).await, permits))
     }
+}
+
+fn too_long() -> Status {
+    Status::deadline_exceeded("the call took too long")
+}
+
+fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// The header `grpc-timeout`: up to eight digits, and a unit.
+fn asked_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_hours(1),
+        "M" => Duration::from_mins(1),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

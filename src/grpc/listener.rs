@@ -2,7 +2,7 @@
 //!
 //! tonic's own server fixes its certificate at start, and bounds no connections.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use hyper::{server::conn::http2, service::service_fn};
@@ -13,7 +13,7 @@ use tokio::{
     select,
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
@@ -23,6 +23,7 @@ use super::{
     connections::{Connection, Connections},
     dispatch::Dispatcher,
     services::Services,
+    signpost,
 };
 use crate::ca::{Ca, Load};
 
@@ -39,6 +40,9 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const SEND_BUFFER: usize = 32 * 1024;
 /// Clients cancel calls in bursts when deadlines pass; HTTP/2's default takes 20 for an attack.
 const CANCELLED_BEFORE_ACCEPTED: usize = 1024;
+
+/// Offered only so that such a client can be told where it is.
+const HTTP_1: &[u8] = b"http/1.1";
 
 /// The gRPC endpoint.
 pub struct Server {
@@ -58,7 +62,7 @@ impl Server {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(certificate));
-        tls.alpn_protocols = vec![b"h2".to_vec()];
+        tls.alpn_protocols = vec![b"h2".to_vec(), HTTP_1.to_vec()];
         // Connections are long-lived, and a resumed one would skip the check of a replaced root.
         tls.session_storage = Arc::new(NoServerSessionStorage {});
         tls.send_tls13_tickets = 0;
@@ -100,6 +104,20 @@ impl Server {
         }
     }
 
+    /// `None` for a client that speaks HTTP/1, with or without TLS. It has had its answer.
+    async fn greet(&self, stream: TcpStream) -> io::Result<Option<TlsStream<TcpStream>>> {
+        let mut first = [0];
+        stream.peek(&mut first).await?;
+        if first.iter().all(u8::is_ascii_uppercase) {
+            return signpost::answer(stream).await.map(|()| None);
+        }
+        let stream = self.tls.accept(stream).await?;
+        if stream.get_ref().1.alpn_protocol() == Some(HTTP_1) {
+            return signpost::answer(stream).await.map(|()| None);
+        }
+        Ok(Some(stream))
+    }
+
     async fn serve(
         self: Arc<Self>,
         stream: TcpStream,
@@ -108,9 +126,10 @@ impl Server {
         stream.set_nodelay(true)?;
         // A token of its own, or every connection would take one lock each time it wakes.
         let stop = self.stop.child_token();
-        let handshake = timeout(HANDSHAKE_TIMEOUT, self.tls.accept(stream));
+        let handshake = timeout(HANDSHAKE_TIMEOUT, self.greet(stream));
         let Some(stream) = stop.run_until_cancelled(handshake).await else { return Ok(()) };
-        let stream = TokioIo::new(Coalescing::new(stream??));
+        let Some(stream) = stream?? else { return Ok(()) };
+        let stream = TokioIo::new(Coalescing::new(stream));
 
         let (dispatcher, caller) = (self.dispatcher.clone(), connection.clone());
         let service = service_fn(move |request| {

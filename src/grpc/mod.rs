@@ -13,6 +13,7 @@ mod listener;
 mod parse;
 mod render;
 mod services;
+mod signpost;
 mod status;
 
 pub use certificate::ServingCertificate;

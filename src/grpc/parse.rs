@@ -8,7 +8,7 @@ use tonic::Status;
 use super::status::invalid;
 use crate::{
     api,
-    ca::{KeySource, NewToken, Order},
+    ca::{KeySource, NewToken, Order, TokenUpdate},
     pki::{
         self, Certificate, Crl, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial,
         SerialError, Usages,
@@ -29,7 +29,7 @@ pub fn order(request: &api::IssueCertificateRequest) -> Result<Order, Status> {
         address => Ok(address),
     });
     let names = dns_names.chain(addresses).collect::<Result<_, _>>()?;
-    let lifetime = lifetime(&request.lifetime)?;
+    let lifetime = duration("lifetime", &request.lifetime)?;
     let algorithm = optional::<KeyAlgorithm>("key_algorithm", &request.key_algorithm)?;
     let key = match (csr(&request.csr_pem)?, algorithm) {
         (None, algorithm) => KeySource::Generate(algorithm.unwrap_or_default()),
@@ -126,8 +126,21 @@ pub fn new_token(request: api::CreateTokenRequest) -> Result<NewToken, Status> {
         role,
         allowed: each("allowed_names", &request.allowed_names)?,
         allow_client_auth: request.allow_client_auth,
-        lifetime: lifetime(&request.lifetime)?,
+        lifetime: duration("lifetime", &request.lifetime)?,
         rate: optional("rate", &request.rate)?,
+    })
+}
+
+pub fn token_update(request: &api::UpdateTokenRequest) -> Result<TokenUpdate, Status> {
+    let api::UpdateTokenRequest { allowed_names, allow_client_auth, lifetime, rate, .. } = request;
+    fn limit(text: &str) -> Option<&str> {
+        (!text.is_empty()).then_some(if text == "unlimited" { "" } else { text })
+    }
+    Ok(TokenUpdate {
+        allowed: Some(each("allowed_names", allowed_names)?).filter(|names| !names.is_empty()),
+        allow_client_auth: *allow_client_auth,
+        lifetime: limit(lifetime).map(|text| duration("lifetime", text)).transpose()?,
+        rate: limit(rate).map(|text| optional("rate", text)).transpose()?,
     })
 }
 
@@ -136,6 +149,7 @@ pub fn certificate_query(
 ) -> Result<CertificateQuery, Status> {
     Ok(CertificateQuery {
         name: optional("name", &request.name)?,
+        under: domain(&request.under)?,
         requester: text(request.requester),
         authority: optional("authority_id", &request.authority_id)?,
         expires_before: instant("expires_before", request.expires_before)?,
@@ -150,6 +164,7 @@ pub fn certificate_query(
 pub fn audit_query(request: api::ListAuditEventsRequest) -> Result<AuditQuery, Status> {
     Ok(AuditQuery {
         name: optional("name", &request.name)?,
+        under: domain(&request.under)?,
         actor: text(request.actor),
         action: text(request.action),
         refused: request.refused,
@@ -182,9 +197,18 @@ fn text(text: String) -> Option<String> {
     (!text.is_empty()).then_some(text)
 }
 
-fn lifetime(text: &str) -> Result<Option<SignedDuration>, Status> {
-    let parse = || pki::parse_duration(text).map_err(|error| invalid("lifetime", error));
+pub fn duration(field: &'static str, text: &str) -> Result<Option<SignedDuration>, Status> {
+    let parse = || pki::parse_duration(text).map_err(|error| invalid(field, error));
     (!text.is_empty()).then(parse).transpose()
+}
+
+/// Also as people write "all below": `*.example.com` or `.example.com`.
+fn domain(text: &str) -> Result<Option<String>, Status> {
+    let bare = text.trim().trim_start_matches("*.").trim_start_matches('.');
+    match (!text.is_empty()).then(|| required("under", bare)).transpose()? {
+        Some(Name::Ip(_)) => Err(invalid("under", "it takes a domain, and not an address")),
+        name => Ok(name.map(|name| name.to_string())),
+    }
 }
 
 fn page_size(size: i32) -> Result<usize, Status> {

@@ -78,6 +78,7 @@ pub fn authority(authority: &Authority) -> api::Authority {
         since: instant(authority.since),
         rotate_at: active.then(|| authority.rotate_at()).and_then(instant),
         cross_signed_by: id(authority.cross.as_ref().map(|cross| cross.signer)),
+        retire_at: None,
     }
 }
 
@@ -121,6 +122,7 @@ pub fn token(token: Token) -> api::Token {
         created_at: instant(token.created_at),
         expires_at: token.expires_at.and_then(instant),
         rate: token.rate.map(|rate| rate.to_string()).unwrap_or_default(),
+        old_secret_expires_at: token.old_secret.and_then(|(_, end)| instant(end)),
     }
 }
 
@@ -139,11 +141,15 @@ pub fn audit_event(event: AuditEvent) -> api::AuditEvent {
 }
 
 pub fn status(status: Status) -> api::GetStatusResponse {
+    let with_date = |held: &Authority| api::Authority {
+        retire_at: status.retire_at.get(&held.id).copied().and_then(instant),
+        ..authority(held)
+    };
     api::GetStatusResponse {
         problems: status.problems,
         ca_id: status.state.authorities.ca_id.clone(),
         generation: status.state.authorities.generation,
-        authorities: authorities(&status.state.authorities),
+        authorities: status.state.authorities.list.iter().map(with_date).collect(),
         rotation: status.rotation.map(rotation),
         publication: status.publication.map(publication),
         warnings: status.warnings,

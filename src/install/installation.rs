@@ -16,6 +16,7 @@ pub struct Installation {
     pub installer: bool,
     /// Whether it may patch Deployments, StatefulSets and DaemonSets.
     pub workloads: bool,
+    pub openshift_bundles: bool,
     /// A TLS Secret with the CA that an empty store starts from.
     pub initial_secret: Option<String>,
     pub webhooks: Option<Webhooks>,

@@ -113,9 +113,10 @@ fn variables(install: &Installation) -> Vec<EnvVar> {
         plain("TMPDIR", DATA_MOUNT.into()),
     ];
     if install.initial_secret.is_some() {
-        variables
-            .push(plain("SERVICE_CA_INITIAL_CERT", format!("{CONFIGURATION}/initial/tls.crt")));
-        variables.push(plain("SERVICE_CA_INITIAL_KEY", format!("{CONFIGURATION}/initial/tls.key")));
+        variables.push(plain("SERVICE_CA_INITIAL_CERT", format!("{CONFIGURATION}/initial")));
+    }
+    if install.openshift_bundles {
+        variables.push(plain("SERVICE_CA_OPENSHIFT_BUNDLES", "true".into()));
     }
     if install.webhooks.is_some() {
         variables.push(plain("SERVICE_CA_MANAGE_WEBHOOKS", format!("{CONFIGURATION}/webhooks")));

@@ -79,6 +79,9 @@ fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
         rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
     ];
+    if install.openshift_bundles {
+        rules.push(rule("service-ca.dev", &["trustbundles"], &["create"]));
+    }
     if install.installer {
         rules.push(rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["create"]));
         if install.webhooks.is_some() {

@@ -51,7 +51,7 @@ fn stateful_set(install: &Installation, claim: PersistentVolumeClaim) -> Statefu
     let spec = StatefulSetSpec {
         replicas: Some(1),
         service_name: Some(NAME.into()),
-        // Otherwise a pod that waits unready, as for a restore, would never get changed flags.
+        // Lets a pod that waits unready get changed flags, though not in every Kubernetes version.
         pod_management_policy: Some("Parallel".into()),
         selector: pod::selector(),
         template: pod::template(install),

@@ -44,6 +44,6 @@ impl Bundle {
 
     /// A trust store for Java. The same bundle always gives the same bytes.
     pub fn to_pkcs12(&self) -> Result<Vec<u8>, CryptoError> {
-        Ok(pkcs12::trust_store(self.certificates()))
+        pkcs12::trust_store(self.certificates())
     }
 }

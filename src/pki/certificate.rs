@@ -9,10 +9,10 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::time::ASN1Time;
 
+use super::certificate_file::{CertificateError, encodings};
 use super::constraints::Constraints;
-use super::pem::{self, Kind, PemError};
 use super::signature::{SignatureError, Signed};
-use super::{Name, PublicKey, Serial, der, text};
+use super::{Name, PublicKey, Serial, der, pem};
 
 /// A certificate that is parsed once and cheap to clone.
 #[derive(Clone)]
@@ -42,25 +42,21 @@ impl Certificate {
             not_before: instant(x509.validity().not_before),
             not_after: instant(x509.validity().not_after),
             key: PublicKey::new(x509.public_key()),
-            extensions: Extensions::new(&x509).ok_or(CertificateError::Malformed)?,
+            extensions: Extensions::new(&x509).ok_or(CertificateError::Constraints)?,
             self_signed: OnceLock::new(),
             der,
         })))
     }
 
-    /// Every certificate in a PEM or DER file, which must hold at least one.
+    /// Every certificate in a file of PEM, DER or PKCS#7, which must hold at least one.
     pub fn parse_all(file: &[u8]) -> Result<Vec<Self>, CertificateError> {
-        let text = text(file);
-        let certificates: Vec<Self> = pem::blocks(&text)
-            .filter(|block| block.kind() == Kind::Certificate)
-            .map(|block| Self::from_der(block.decode()?))
-            .collect::<Result<_, _>>()?;
-        if !certificates.is_empty() {
-            return Ok(certificates);
-        }
-        let missing =
-            Kind::found_in(&text).map_or(CertificateError::Missing, CertificateError::Other);
-        Ok(vec![Self::from_der(file.to_vec()).map_err(|_| missing)?])
+        let parse = |(der, place)| {
+            Self::from_der(der).map_err(|error| match error {
+                CertificateError::Malformed => CertificateError::Damaged(place),
+                other => other,
+            })
+        };
+        encodings(file)?.into_iter().zip(1..).map(parse).collect()
     }
 
     pub fn der(&self) -> &[u8] {
@@ -287,16 +283,4 @@ impl Extensions {
         }
         Some(found)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CertificateError {
-    #[error("no certificate found: expected PEM or DER (`openssl pkcs12` unpacks a .pfx or .p12)")]
-    Missing,
-    #[error("no certificate found, only {0}")]
-    Other(&'static str),
-    #[error("a certificate is unreadable: {0}")]
-    Pem(#[from] PemError),
-    #[error("a certificate is damaged: it is not valid X.509")]
-    Malformed,
 }

@@ -40,7 +40,7 @@ impl Crl {
         }
         match Self::from_der(file) {
             Err(CrlError::Malformed) => {
-                Err(Kind::found_in(&text).map_or(CrlError::Missing, CrlError::Other))
+                Err(Kind::found_in(file).map_or(CrlError::Missing, CrlError::Other))
             }
             crl => Ok(vec![crl?]),
         }

@@ -1,20 +1,41 @@
 //! The parts of DER values, untouched and uncopied.
 
-use x509_parser::asn1_rs::{Any, FromDer as _, Tag};
+use x509_parser::asn1_rs::{Any, FromBer as _, FromDer as _, ParseResult, Tag};
 use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 
 /// The encodings of the values inside a sequence, set or explicit tag.
 pub fn children(der: &[u8]) -> Option<Vec<&[u8]>> {
     let ([], outer) = Any::from_der(der).ok()? else { return None };
-    let mut children = Vec::with_capacity(8);
-    let mut rest = outer.data;
+    split(outer.data, Any::from_der)
+}
+
+/// The same in BER, which some programs use for PKCS#7 and PKCS#12.
+pub fn loose_children(ber: &[u8]) -> Option<Vec<&[u8]>> {
+    values(Any::from_ber(ber).ok()?.1.data)
+}
+
+/// The encodings of the values that follow each other in `ber`.
+pub fn values(ber: &[u8]) -> Option<Vec<&[u8]>> {
+    split(ber, Any::from_ber)
+}
+
+/// A value without its tag and length.
+pub fn content(der: &[u8]) -> Option<&[u8]> {
+    Some(Any::from_der(der).ok()?.1.data)
+}
+
+fn split<'a>(
+    mut rest: &'a [u8],
+    parse: fn(&'a [u8]) -> ParseResult<'a, Any<'a>>,
+) -> Option<Vec<&'a [u8]>> {
+    let mut values = Vec::with_capacity(8);
     while !rest.is_empty() {
-        let (after, _) = Any::from_der(rest).ok()?;
-        children.push(rest.strip_suffix(after)?);
+        let (after, _) = parse(rest).ok()?;
+        values.push(rest.strip_suffix(after)?);
         rest = after;
     }
-    Some(children)
+    Some(values)
 }
 
 /// A distinguished name for people to read, with control characters escaped.

@@ -3,6 +3,7 @@
 mod algorithm;
 mod bundle;
 mod certificate;
+mod certificate_file;
 mod constraints;
 mod crl;
 mod crypto;
@@ -24,6 +25,7 @@ mod template;
 #[cfg(test)]
 mod test_ca;
 mod text;
+mod unlock;
 mod unsigned;
 mod verify;
 #[cfg(test)]
@@ -31,14 +33,15 @@ mod workshop;
 
 pub use algorithm::KeyAlgorithm;
 pub use bundle::Bundle;
-pub use certificate::{Certificate, CertificateError, chain_pem};
+pub use certificate::{Certificate, chain_pem};
+pub use certificate_file::CertificateError;
 pub use crl::{Crl, CrlError, Revocations};
 pub use crypto::{CryptoError, random, sha256};
 pub use csr::{Csr, CsrNameError};
 pub use duration::{DurationError, format_duration, parse_duration};
 pub use import::{ImportError, Imported, read_roots};
 pub use name::{Name, NameError, Names};
-pub use pkcs12::keystore_pkcs12;
+pub use pkcs12::{java_objection, keystore_pkcs12};
 pub use private_key::{KeyError, PrivateKey};
 pub use profile::{BACKDATE, Leaf, Profile, Subject, Usages};
 pub use public_key::{AuthorityId, KeyId, PublicKey};
@@ -48,5 +51,6 @@ pub use serial::{Serial, SerialError};
 #[cfg(test)]
 pub use test_ca::TestCa;
 pub use text::{quote, text};
+pub use unlock::{UnlockError, is_key_store, unlock, unlock_certificates};
 pub use unsigned::Unsigned;
 pub use verify::{VerifyError, verify};

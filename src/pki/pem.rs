@@ -4,6 +4,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use zeroize::Zeroizing;
 
+use super::{der, text};
+
 /// Every block that begins in `text`, including one that is cut off.
 pub fn blocks(text: &str) -> impl Iterator<Item = Block<'_>> {
     text.split("-----BEGIN ").skip(1).map(|block| {
@@ -11,6 +13,8 @@ pub fn blocks(text: &str) -> impl Iterator<Item = Block<'_>> {
         Block { label, rest }
     })
 }
+
+const CIPHER_HEADER: &str = "DEK-Info:";
 
 /// Decoded only on demand, so that a damaged block of another kind does no harm.
 pub struct Block<'a> {
@@ -27,6 +31,7 @@ impl Block<'_> {
             "TRUSTED CERTIFICATE" => Kind::WithTrustSettings,
             "X509 CRL" => Kind::Crl,
             "PKCS7" | "CMS" => Kind::Pkcs7,
+            "OPENSSH PRIVATE KEY" => Kind::OpenSshKey,
             label if label.ends_with("PUBLIC KEY") => Kind::PublicKey,
             label if !label.ends_with("PRIVATE KEY") => Kind::Other,
             _ if self.rest.trim_start().starts_with("Proc-Type:") => Kind::EncryptedKey,
@@ -36,7 +41,14 @@ impl Block<'_> {
 
     pub fn decode(&self) -> Result<Vec<u8>, PemError> {
         let (body, _) = self.rest.split_once("-----END ").ok_or(PemError::CutOff)?;
-        decode_base64(body).ok_or(PemError::NotBase64)
+        let fault = if body.contains("\\n") { PemError::Escaped } else { PemError::NotBase64 };
+        let after_headers = body.split_once(CIPHER_HEADER).and_then(|(_, it)| it.split_once('\n'));
+        decode_base64(after_headers.map_or(body, |(_, data)| data)).ok_or(fault)
+    }
+
+    /// The cipher and the IV of a key that is encrypted in OpenSSL's old way (RFC 1423).
+    pub fn cipher(&self) -> Option<(&str, &str)> {
+        self.rest.split_once(CIPHER_HEADER)?.1.lines().next()?.trim().split_once(',')
     }
 }
 
@@ -47,24 +59,72 @@ pub enum Kind {
     Crl,
     PrivateKey,
     EncryptedKey,
+    OpenSshKey,
     PublicKey,
     Pkcs7,
+    Pkcs12,
+    JavaKeyStore,
     WithTrustSettings,
     Other,
 }
 
 impl Kind {
-    /// What a text holds, for telling a user who gave the wrong file.
-    pub fn found_in(text: &str) -> Option<&'static str> {
-        blocks(text).find_map(|block| match block.kind() {
-            Self::Certificate => Some("a certificate"),
-            Self::Request => Some("a certificate request"),
-            Self::PrivateKey | Self::EncryptedKey => Some("a private key"),
-            Self::Crl => Some("a CRL"),
-            Self::PublicKey => Some("a public key"),
-            Self::Pkcs7 => Some("a PKCS#7 file (`openssl pkcs7 -print_certs` unpacks it)"),
-            Self::WithTrustSettings => Some("a TRUSTED CERTIFICATE (`openssl x509` converts it)"),
-            Self::Other => None,
+    /// What a binary file holds, going by its outline alone.
+    pub fn of_binary(file: &[u8]) -> Self {
+        // The first bytes of JKS and of JCEKS.
+        if matches!(file, [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..]) {
+            return Self::JavaKeyStore;
+        }
+        let tags = |value| -> Vec<u8> {
+            let parts = der::loose_children(value).unwrap_or_default();
+            parts.iter().filter_map(|part| part.first().copied()).collect()
+        };
+        match der::loose_children(file).unwrap_or_default()[..] {
+            [[0x02, 1, 3], [0x30, ..], ..] => Self::Pkcs12,
+            [[0x02, 1, _], _, ..] => Self::PrivateKey,
+            [[0x06, ..], [0xa0, ..]] => Self::Pkcs7,
+            [[0x30, ..], [0x04, ..]] => Self::EncryptedKey,
+            [[0x30, ..], [0x03, ..]] => Self::PublicKey,
+            [content, [0x30, ..], [0x03, ..]] => match tags(content)[..] {
+                [0x02, 0x30, 0x30] | [0x02, 0x30, 0x30, 0xa0] => Self::Request,
+                [_, _, 0x17 | 0x18, ..] | [_, _, _, 0x17 | 0x18, ..] => Self::Crl,
+                _ => Self::Certificate,
+            },
+            _ => Self::Other,
+        }
+    }
+
+    /// What a file holds, for telling a user who gave the wrong one.
+    pub fn found_in(file: &[u8]) -> Option<&'static str> {
+        let text = text(file);
+        let is_known = |file: Vec<u8>| {
+            let file = Zeroizing::new(file);
+            Self::of_binary(&file) != Self::Other || super::text(&file).contains("-----BEGIN ")
+        };
+        let wrapped = || {
+            decode_base64(&text).is_some_and(is_known).then_some(
+                "base64, as kubectl prints a Secret's values (`base64 --decode` unpacks it)",
+            )
+        };
+        let labelled = blocks(&text).find_map(|block| block.kind().describe());
+        labelled.or_else(|| Self::of_binary(file).describe()).or_else(wrapped)
+    }
+
+    pub fn describe(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Certificate | Self::WithTrustSettings => "a certificate",
+            Self::Request => "a certificate request",
+            Self::PrivateKey | Self::EncryptedKey => "a private key",
+            Self::OpenSshKey => "an OpenSSH key (`ssh-keygen -p -m PKCS8 -f FILE` converts it)",
+            Self::Crl => "a CRL",
+            Self::PublicKey => "a public key",
+            Self::Pkcs7 => "a PKCS#7 file",
+            Self::Pkcs12 => "a PKCS#12 file (`openssl pkcs12 -in FILE` unpacks it)",
+            Self::JavaKeyStore => {
+                "a Java key store (`keytool -importkeystore -srckeystore FILE -destkeystore \
+                 FILE.p12` converts it)"
+            }
+            Self::Other => return None,
         })
     }
 }
@@ -87,6 +147,8 @@ pub enum PemError {
     CutOff,
     #[error("a PEM block is damaged: it is not valid base64")]
     NotBase64,
+    #[error("its line breaks are escaped as \\n: `printf '%b' \"$(cat FILE)\"` restores them")]
+    Escaped,
 }
 
 #[cfg(test)]

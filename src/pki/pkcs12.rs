@@ -1,13 +1,18 @@
 //! Key stores and trust stores for Java.
 
+use aws_lc_rs::hmac;
 use p12_keystore::{KeyStore, KeyStoreEntry, PrivateKeyChain};
+use pkcs12::kdf::{Pkcs12KeyType, derive_key_utf8};
+use sha2::Sha256;
+use x509_parser::oid_registry::OID_KEY_TYPE_EC_PUBLIC_KEY;
 use yasna::models::ObjectIdentifier;
 use yasna::{DERWriter, Tag};
 
+use super::public_key::KeyKind;
 use super::{Certificate, CryptoError, PrivateKey, sha256};
 
 /// Java's customary password. It protects nothing: access to the file does.
-const PASSWORD: &str = "changeit";
+pub(super) const PASSWORD: &str = "changeit";
 
 /// A key with its chain, leaf first, under the alias `tls`.
 pub fn keystore_pkcs12(key: &PrivateKey, chain: &[Certificate]) -> Result<Vec<u8>, CryptoError> {
@@ -28,24 +33,64 @@ pub fn keystore_pkcs12(key: &PrivateKey, chain: &[Certificate]) -> Result<Vec<u8
 /// The least that FIPS providers accept. Stretching a public password further only costs time.
 const ROUNDS: u32 = 1000;
 
-/// Neither encrypted nor authenticated, like the JDK's own `cacerts`, so any password opens it.
+/// Not encrypted, so that Java also reads it with no password. The certificates that Java cannot
+/// parse are left out, since one of them makes it refuse the whole file.
 ///
 /// p12-keystore always adds random salts, and a value that changes would be published without end.
-pub(super) fn trust_store(certificates: &[Certificate]) -> Vec<u8> {
+pub(super) fn trust_store(certificates: &[Certificate]) -> Result<Vec<u8>, CryptoError> {
     let bags = yasna::construct_der(|writer| {
         writer.write_sequence(|bags| {
-            certificates.iter().for_each(|certificate| write_bag(bags.next(), certificate));
+            let readable = certificates.iter().filter(|each| java_objection(each).is_none());
+            readable.for_each(|certificate| write_bag(bags.next(), certificate));
         });
     });
     let safes = yasna::construct_der(|writer| {
         writer.write_sequence(|safes| write_content(safes.next(), DATA, &bags));
     });
-    yasna::construct_der(|writer| {
+    let salt = sha256(&safes);
+    let key = derive_key_utf8::<Sha256>(PASSWORD, &salt, Pkcs12KeyType::Mac, ROUNDS as i32, 32);
+    let mac =
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key.map_err(|_| CryptoError)?), &safes);
+    Ok(yasna::construct_der(|writer| {
         writer.write_sequence(|store| {
             store.next().write_u8(3);
             write_content(store.next(), DATA, &safes);
+            write_mac(store.next(), mac.as_ref(), &salt);
         });
-    })
+    }))
+}
+
+/// Why Java cannot parse a certificate.
+pub fn java_objection(certificate: &Certificate) -> Option<&'static str> {
+    /// The arcs of SEC 2, X9.62 and Brainpool.
+    const KNOWN_CURVES: [&str; 3] = ["1.3.132.0.", "1.2.840.10045.3.", "1.3.36.3.3.2.8.1.1."];
+    let x509 = certificate.x509()?;
+    let key = &x509.public_key().algorithm;
+    let curve = key.parameters.as_ref().filter(|_| key.algorithm == OID_KEY_TYPE_EC_PUBLIC_KEY);
+    let curve = curve.and_then(|curve| Some(curve.as_oid().ok()?.to_id_string()));
+    if certificate.public_key().kind() == KeyKind::UnusualPoint {
+        Some("its key has explicit curve parameters or a compressed point")
+    } else if curve.is_some_and(|curve| !KNOWN_CURVES.iter().any(|arc| curve.starts_with(arc))) {
+        Some("its key is on a curve that Java does not know")
+    } else if x509.extensions_map().is_err() {
+        Some("it has one extension twice")
+    } else {
+        certificate.issuer().is_empty().then_some("its issuer's name is empty")
+    }
+}
+
+fn write_mac(writer: DERWriter<'_>, mac: &[u8], salt: &[u8]) {
+    writer.write_sequence(|fields| {
+        fields.next().write_sequence(|digest| {
+            digest.next().write_sequence(|algorithm| {
+                write_oid(algorithm.next(), SHA_256);
+                algorithm.next().write_null();
+            });
+            digest.next().write_bytes(mac);
+        });
+        fields.next().write_bytes(salt);
+        fields.next().write_u32(ROUNDS);
+    });
 }
 
 fn write_bag(writer: DERWriter<'_>, certificate: &Certificate) {
@@ -84,6 +129,7 @@ const DATA: &[u64] = &[1, 2, 840, 113549, 1, 7, 1];
 const CERTIFICATE_BAG: &[u64] = &[1, 2, 840, 113549, 1, 12, 10, 1, 3];
 const X509_CERTIFICATE: &[u64] = &[1, 2, 840, 113549, 1, 9, 22, 1];
 const FRIENDLY_NAME: &[u64] = &[1, 2, 840, 113549, 1, 9, 20];
+const SHA_256: &[u64] = &[2, 16, 840, 1, 101, 3, 4, 2, 1];
 const ANY_PURPOSE: &[u64] = &[2, 5, 29, 37, 0];
 
 /// Java passes over a certificate that lacks this attribute.
@@ -101,7 +147,11 @@ mod tests {
         shop.certificate("a", CORPORATE, None, CA);
         shop.certificate("b", CORPORATE, None, CA);
         let bundle = |files| Bundle::new(Certificate::parse_all(&shop.read(files)).unwrap());
-        let store = bundle("a.crt b.crt a.crt").to_pkcs12().unwrap();
+        shop.run("openssl ecparam -genkey -name prime256v1 -param_enc explicit -out explicit.key");
+        shop.run("openssl ecparam -genkey -name wap-wsg-idm-ecid-wtls12 -out rare.key");
+        shop.certificate("explicit", "/CN=explicit", None, CA);
+        shop.certificate("rare", "/CN=rare", None, CA);
+        let store = bundle("a.crt explicit.crt b.crt rare.crt a.crt").to_pkcs12().unwrap();
         assert_eq!(store, bundle("a.crt b.crt").to_pkcs12().unwrap());
 
         shop.write("store.p12", store);
@@ -109,6 +159,8 @@ mod tests {
         assert_eq!(listed.matches("trustedCertEntry").count(), 2, "{listed}");
         shop.run("openssl pkcs12 -in store.p12 -passin pass:changeit -out unpacked");
         assert_eq!(bundle("unpacked").pem(), shop.text("a.crt b.crt"));
+        shop.attempt("openssl pkcs12 -in store.p12 -passin pass:other -noout").unwrap_err();
+        shop.attempt("keytool -list -keystore store.p12 -storepass another").unwrap_err();
     }
 
     #[test]

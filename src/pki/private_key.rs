@@ -7,9 +7,15 @@ use aws_lc_rs::encoding::AsDer as _;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, RsaKeyPair};
 use rcgen::{KeyPair, PublicKeyData as _, RsaKeySize, SigningKey as _};
 use rustls_pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
+use x509_parser::asn1_rs::{FromDer as _, Oid};
+use x509_parser::oid_registry::{
+    OID_EC_P256, OID_KEY_TYPE_EC_PUBLIC_KEY, OID_NIST_EC_P384, OID_NIST_EC_P521,
+    OID_PKCS1_RSAENCRYPTION, OID_PKCS1_RSASSAPSS, OID_SIG_ED25519,
+};
 use zeroize::Zeroizing;
 
 use super::pem::{self, Kind, PemError};
+use super::public_key::{KeyKind, UnfitKey};
 use super::{CryptoError, KeyAlgorithm, PublicKey, der, text};
 
 /// A key that is loaded once and ready to sign.
@@ -47,18 +53,17 @@ impl PrivateKey {
             return Self::from_der(file);
         }
         let mut found: Option<Self> = None;
-        for block in pem::blocks(&text) {
-            let key = match block.kind() {
-                Kind::PrivateKey => Self::from_der(&Zeroizing::new(block.decode()?))?,
-                Kind::EncryptedKey => return Err(KeyError::Encrypted),
-                _ => continue,
-            };
+        for block in pem::blocks(&text).filter(|block| block.kind() == Kind::PrivateKey) {
+            let key = Self::from_der(&Zeroizing::new(block.decode()?))?;
             if found.is_some_and(|earlier| earlier.public_key() != key.public_key()) {
                 return Err(KeyError::Several);
             }
             found = Some(key);
         }
-        found.ok_or_else(|| Kind::found_in(&text).map_or(KeyError::Missing, KeyError::Other))
+        found.ok_or_else(|| {
+            let is_encrypted = pem::blocks(&text).any(|block| block.kind() == Kind::EncryptedKey);
+            if is_encrypted { KeyError::Encrypted } else { KeyError::absent_from(file) }
+        })
     }
 
     pub fn to_pkcs8(&self) -> Zeroizing<Vec<u8>> {
@@ -82,15 +87,16 @@ impl PrivateKey {
     }
 
     fn from_der(der: &[u8]) -> Result<Self, KeyError> {
-        let key =
-            PrivateKeyDer::try_from(der).map_err(|_| match der::children(der).as_deref() {
-                // EncryptedPrivateKeyInfo: an algorithm, then an octet string.
-                Some([[0x30, ..], [0x04, ..]]) => KeyError::Encrypted,
-                _ => KeyError::Missing,
-            })?;
-        let pkcs8 = to_pkcs8(&key).ok_or(KeyError::Unsupported)?;
-        let pair = KeyPair::try_from(&PrivatePkcs8KeyDer::from(pkcs8.as_slice())).ok();
-        pair.and_then(Self::new).ok_or(KeyError::Unsupported)
+        let key = match Kind::of_binary(der) {
+            Kind::PrivateKey => PrivateKeyDer::try_from(der).map_err(|_| KeyError::Damaged)?,
+            Kind::EncryptedKey => return Err(KeyError::Encrypted),
+            _ => return Err(KeyError::absent_from(der)),
+        };
+        let load = || {
+            let pkcs8 = to_pkcs8(&key)?;
+            Self::new(KeyPair::try_from(&PrivatePkcs8KeyDer::from(pkcs8.as_slice())).ok()?)
+        };
+        load().ok_or_else(|| why_unfit(der).map_or(KeyError::Damaged, KeyError::Unfit))
     }
 
     fn new(pair: KeyPair) -> Option<Self> {
@@ -119,6 +125,33 @@ fn to_pkcs8(key: &PrivateKeyDer<'_>) -> Option<Zeroizing<Vec<u8>>> {
     }))
 }
 
+/// What rules out a key that is sound, in PKCS#8, PKCS#1 or SEC1.
+fn why_unfit(key: &[u8]) -> Option<UnfitKey> {
+    let of_curve = |curve: &[u8]| match Oid::from_der(curve) {
+        Ok((_, oid)) if [OID_EC_P256, OID_NIST_EC_P384, OID_NIST_EC_P521].contains(&oid) => None,
+        Ok(_) => Some(UnfitKey::Unsupported),
+        Err(_) => Some(UnfitKey::UnusualPoint),
+    };
+    match der::children(key)?[..] {
+        [_, modulus @ [0x02, ..], ..] => KeyKind::rsa(der::content(modulus)?)?.check().err(),
+        [_, [0x04, ..], curve @ [0xa0, ..], ..] => of_curve(der::content(curve)?),
+        [_, algorithm @ [0x30, ..], inner, ..] => {
+            let algorithm = der::children(algorithm)?;
+            match Oid::from_der(algorithm.first()?).ok()?.1 {
+                oid if oid == OID_PKCS1_RSASSAPSS => Some(UnfitKey::RsaPss),
+                oid if oid == OID_KEY_TYPE_EC_PUBLIC_KEY => of_curve(algorithm.get(1)?),
+                oid if oid == OID_SIG_ED25519 => None,
+                oid if oid == OID_PKCS1_RSAENCRYPTION => {
+                    let modulus = *der::children(der::content(inner)?)?.get(1)?;
+                    KeyKind::rsa(der::content(modulus)?)?.check().err()
+                }
+                _ => Some(UnfitKey::Unsupported),
+            }
+        }
+        _ => None,
+    }
+}
+
 impl fmt::Debug for PrivateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PrivateKey").finish_non_exhaustive()
@@ -135,13 +168,23 @@ pub enum KeyError {
     Encrypted,
     #[error("found several private keys: give only one")]
     Several,
-    #[error(
-        "the private key is damaged, weak or of an unsupported type: \
-         use ECDSA (P-256, P-384, P-521), Ed25519, or RSA of 2048 to 8192 bits"
-    )]
-    Unsupported,
+    #[error("the private key is damaged: its parts do not make a key")]
+    Damaged,
+    #[error(transparent)]
+    Unfit(UnfitKey),
     #[error("the private key is unreadable: {0}")]
     Pem(#[from] PemError),
+}
+
+impl KeyError {
+    fn absent_from(file: &[u8]) -> Self {
+        Kind::found_in(file).map_or(Self::Missing, Self::Other)
+    }
+
+    /// Whether the file holds no key at all, as against one that cannot be used.
+    pub fn is_absence(self) -> bool {
+        matches!(self, Self::Missing | Self::Other(_))
+    }
 }
 
 #[cfg(test)]
@@ -196,10 +239,17 @@ mod tests {
             ("ec -in key -aes256 -passout pass:word", KeyError::Encrypted),
             ("pkcs8 -topk8 -in key -outform DER -passout pass:word", KeyError::Encrypted),
             ("pkey -in key -pubout", KeyError::Other("a public key")),
-            ("genpkey -algorithm RSA -pkeyopt rsa_keygen_bits:1024", KeyError::Unsupported),
-            ("ecparam -genkey -name secp256k1", KeyError::Unsupported),
+            (
+                "genpkey -algorithm RSA -pkeyopt rsa_keygen_bits:1024",
+                KeyError::Unfit(UnfitKey::Weak(1024)),
+            ),
+            ("genrsa -traditional -out bad 1024", KeyError::Unfit(UnfitKey::Weak(1024))),
+            ("genpkey -algorithm RSA-PSS", KeyError::Unfit(UnfitKey::RsaPss)),
+            ("genpkey -algorithm ed448", KeyError::Unfit(UnfitKey::Unsupported)),
+            ("ecparam -genkey -name secp256k1", KeyError::Unfit(UnfitKey::Unsupported)),
         ] {
-            shop.run(&format!("openssl {make} -out bad"));
+            let out = if make.contains("-out ") { "" } else { "-out bad" };
+            shop.run(&format!("openssl {make} {out}"));
             assert_eq!(PrivateKey::parse(&shop.read("bad")).unwrap_err(), expected, "{make}");
         }
         shop.run("openssl genpkey -algorithm ed25519 -out second");

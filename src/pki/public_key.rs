@@ -54,21 +54,14 @@ impl PublicKey {
 
     /// Refuses a key that is weak, or that common TLS clients cannot use.
     pub(super) fn check(&self) -> Result<(), UnfitKey> {
-        match self.kind {
-            KeyKind::Rsa { bits } if bits < MIN_RSA_BITS => Err(UnfitKey::Weak(bits)),
-            KeyKind::Rsa { bits } if bits > MAX_RSA_BITS => Err(UnfitKey::Huge(bits)),
-            KeyKind::RsaPss => Err(UnfitKey::RsaPss),
-            KeyKind::UnusualPoint => Err(UnfitKey::UnusualPoint),
-            KeyKind::Other => Err(UnfitKey::Unsupported),
-            _ => Ok(()),
-        }
+        self.kind.check()
     }
 
     pub(super) fn kind(&self) -> KeyKind {
         self.kind
     }
 
-    pub(super) fn der(&self) -> &[u8] {
+    pub fn der(&self) -> &[u8] {
         &self.der
     }
 
@@ -105,9 +98,8 @@ fn classify(info: &SubjectPublicKeyInfo<'_>) -> Option<(KeyKind, [u8; 32])> {
     } else if *algorithm == OID_PKCS1_RSAENCRYPTION || *algorithm == OID_PKCS1_RSASSAPSS {
         let modulus = RSAPublicKey::from_der(key).ok()?.1.modulus;
         let modulus = modulus.get(modulus.iter().position(|&byte| byte != 0)?..)?;
-        let bits = modulus.len() * 8 - modulus.first()?.leading_zeros() as usize;
         let is_pss = *algorithm == OID_PKCS1_RSASSAPSS;
-        Some((if is_pss { KeyKind::RsaPss } else { KeyKind::Rsa { bits } }, sha256(modulus)))
+        Some((if is_pss { KeyKind::RsaPss } else { KeyKind::rsa(modulus)? }, sha256(modulus)))
     } else {
         (*algorithm == OID_SIG_ED25519 && key.len() == 32).then(|| (KeyKind::Ed25519, sha256(key)))
     }
@@ -145,6 +137,24 @@ pub(super) enum KeyKind {
     Other,
 }
 
+impl KeyKind {
+    pub fn rsa(modulus: &[u8]) -> Option<Self> {
+        let modulus = modulus.get(modulus.iter().position(|&byte| byte != 0)?..)?;
+        Some(Self::Rsa { bits: modulus.len() * 8 - modulus.first()?.leading_zeros() as usize })
+    }
+
+    pub fn check(self) -> Result<(), UnfitKey> {
+        match self {
+            Self::Rsa { bits } if bits < MIN_RSA_BITS => Err(UnfitKey::Weak(bits)),
+            Self::Rsa { bits } if bits > MAX_RSA_BITS => Err(UnfitKey::Huge(bits)),
+            Self::RsaPss => Err(UnfitKey::RsaPss),
+            Self::UnusualPoint => Err(UnfitKey::UnusualPoint),
+            Self::Other => Err(UnfitKey::Unsupported),
+            _ => Ok(()),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnfitKey {
     #[error("the RSA key is too weak: it has {0} bits and needs at least {MIN_RSA_BITS}")]
@@ -155,7 +165,8 @@ pub enum UnfitKey {
     RsaPss,
     #[error(
         "the key has a compressed point or explicit curve parameters, which TLS clients refuse: \
-         convert it with `openssl ec -conv_form uncompressed -param_enc named_curve`"
+         convert the key with `openssl ec -conv_form uncompressed -param_enc named_curve`, and then \
+         make its request or certificate again, since those hold a copy of it"
     )]
     UnusualPoint,
     #[error("the key's type is not supported: use ECDSA (P-256, P-384, P-521), Ed25519 or RSA")]

@@ -50,8 +50,8 @@ pub enum VerifyError {
     WrongName,
     #[error("a CA's name constraints forbid the certificate's subject or one of its names")]
     Constrained,
-    #[error("the chain does not verify ({0})")]
-    Other(webpki::Error),
+    #[error("{0}")]
+    Other(&'static str),
 }
 
 impl From<webpki::Error> for VerifyError {
@@ -62,7 +62,29 @@ impl From<webpki::Error> for VerifyError {
             webpki::Error::UnknownIssuer => Self::Untrusted,
             webpki::Error::CertNotValidForName(_) => Self::WrongName,
             webpki::Error::NameConstraintViolation => Self::Constrained,
-            other => Self::Other(other),
+            other => Self::Other(describe(&other)),
         }
+    }
+}
+
+fn describe(error: &webpki::Error) -> &'static str {
+    use webpki::Error::*;
+    match error {
+        CaUsedAsEndEntity => "a CA's certificate is used as a server's",
+        EndEntityUsedAsCa => "a certificate that is not a CA has signed another",
+        UnsupportedCertVersion => "a certificate is of version 1, with no alternative names",
+        UnsupportedCriticalExtension => "a certificate has a critical extension that is unknown",
+        PathLenConstraintViolated => "a CA's path length limit forbids the intermediates below it",
+        MaximumPathDepthExceeded => "the chain has more than six intermediates",
+        InvalidSignatureForPublicKey => "a signature in the chain is wrong",
+        RequiredEkuNotFoundContext(_) => "a certificate's extended key usage lacks serverAuth",
+        MalformedNameConstraint | MalformedDnsIdentifier | InvalidNetworkMaskConstraint => {
+            "a name constraint is not a plain DNS name or a network"
+        }
+        UnsupportedSignatureAlgorithmContext(_)
+        | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => {
+            "a signature uses a hash or a key type that rustls does not support"
+        }
+        _ => "a certificate is not in the strict DER form that rustls and Go demand",
     }
 }

@@ -28,7 +28,7 @@ impl Policy {
                 if !caller.is_allowed(name) {
                     return Err(Refusal::NameNotAllowed(name.clone()));
                 }
-                if self.endpoint_names.iter().any(|ours| name.covers(ours) || ours.covers(name)) {
+                if self.reserves(name) {
                     return Err(Refusal::EndpointName(name.clone()));
                 }
             }
@@ -38,6 +38,11 @@ impl Policy {
         }
         let profile = Profile { usages, ..Profile::server(names, lifetime) };
         Ok(Grant { principal: caller.principal.clone(), profile })
+    }
+
+    /// Whether only an admin may have this name.
+    pub fn reserves(&self, name: &Name) -> bool {
+        self.endpoint_names.iter().any(|ours| name.covers(ours) || ours.covers(name))
     }
 }
 

@@ -21,6 +21,17 @@ impl Pattern {
         Self(Kind::Exactly(name))
     }
 
+    /// The one name that it allows, if it allows no more.
+    pub fn only_name(&self) -> Option<Name> {
+        match &self.0 {
+            Kind::Exactly(name) => Some(name.clone()),
+            Kind::Network(network) if network.prefix_len() == network.max_prefix_len() => {
+                Some(Name::Ip(network.addr()))
+            }
+            _ => None,
+        }
+    }
+
     pub fn allows(&self, name: &Name) -> bool {
         match (&self.0, name) {
             (Kind::Exactly(allowed), _) => allowed == name,

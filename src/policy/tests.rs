@@ -25,6 +25,8 @@ fn caller(role: Role, allowed: &[&str]) -> Caller {
         created_at: Timestamp::UNIX_EPOCH,
         expires_at: None,
         salt: None,
+        old_secret: None,
+        revision: 0,
         rate: None,
     };
     Caller::with_token(&token, None)

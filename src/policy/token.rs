@@ -16,6 +16,10 @@ pub struct Token {
     /// Set if the secret derives from the seal key, which lets every replica write `admin.token`.
     pub salt: Option<[u8; 16]>,
     pub rate: Option<Rate>,
+    /// The hash of the secret from before the last roll, and when that stops working.
+    pub old_secret: Option<([u8; 32], Timestamp)>,
+    /// Rises with each change.
+    pub revision: u64,
 }
 
 /// The start of a token's hash. It tells apart tokens that had the same name.
@@ -33,7 +37,14 @@ impl Token {
         TokenId::of_hash(&self.hash)
     }
 
-    pub fn has_expired(&self, now: Timestamp) -> bool {
-        self.expires_at.is_some_and(|end| end <= now)
+    /// The hashes of its secrets, the newer first.
+    pub fn hashes(&self) -> impl Iterator<Item = [u8; 32]> + use<> {
+        [self.hash].into_iter().chain(self.old_secret.map(|(hash, _)| hash))
+    }
+
+    /// When the secret with this hash stops working.
+    pub fn end_of(&self, hash: &[u8; 32]) -> Option<Timestamp> {
+        let overlap = self.old_secret.filter(|(old, _)| old == hash).map(|(_, end)| end);
+        overlap.into_iter().chain(self.expires_at).min()
     }
 }

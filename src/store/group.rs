@@ -177,6 +177,14 @@ impl Draft {
                 return Err(StoreError::TooManyTokens);
             }
             Action::AddToken(token) | Action::PutToken(token) => self.put_token(&token),
+            Action::ReviseToken { token, replaces } => {
+                let index = self.find_token(&token.name).map_err(|_| StoreError::NoSuchToken)?;
+                let stored = self.tokens().live.get(index).map(|it| (it.0.id(), it.0.revision + 1));
+                if stored != Some((replaces, token.revision)) {
+                    return Err(StoreError::Stale);
+                }
+                self.put_token(&token);
+            }
             Action::DeleteToken { name, keep_admin_at } => {
                 let index = self.find_token(&name).map_err(|_| StoreError::NoSuchToken)?;
                 let mut others = self.tokens().live.iter().filter(|token| token.0.name != name);
@@ -227,7 +235,10 @@ impl Draft {
     fn put_token(&mut self, token: &Token) {
         let place = self.find_token(&token.name).inspect(|index| self.delete_token(*index));
         let (Ok(index) | Err(index)) = place;
-        self.tokens_mut().live.insert(index, Nested(token.into()));
+        let format::Tokens { live, deleted } = self.tokens_mut();
+        // A token that only got other rights was not deleted.
+        deleted.pop_if(|id| *id == token.id().into());
+        live.insert(index, Nested(token.into()));
     }
 
     fn delete_token(&mut self, index: usize) {

@@ -30,7 +30,7 @@ impl fmt::Display for Location {
         match self {
             Self::Sled { data_dir } => data_dir.display().fmt(formatter),
             Self::Postgres { url, .. } => match postgres::options(url, None) {
-                Ok(options) => postgres::describe(&options).fmt(formatter),
+                Ok(options) => options.fmt(formatter),
                 Err(_) => "a malformed PostgreSQL URL".fmt(formatter),
             },
         }
@@ -71,7 +71,9 @@ mod tests {
         let refusal = |query| postgres::options(&format!("postgres://db/ca?{query}"), None).err();
         assert_eq!(refusal("sslmode=verify-full&sslrootcert=db.crt"), None);
         for (query, advice) in [
-            ("sslmode=require&sslrootcert=db.crt", "add sslmode=verify-full"),
+            ("sslmode=require&sslrootcert=system", "use sslmode=verify-full"),
+            ("sslmode=verify", "sslmode is"),
+            ("sslcert=tls.crt", "together"),
             ("ssl_mode=verify-full", "only the parameters"),
             ("sslpassword=word", "only the parameters"),
         ] {

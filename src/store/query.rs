@@ -20,6 +20,8 @@ pub struct Page<T> {
 pub struct CertificateQuery {
     /// Valid for this name, by wildcard too.
     pub name: Option<Name>,
+    /// For this domain or a name below it.
+    pub under: Option<String>,
     pub requester: Option<String>,
     pub authority: Option<AuthorityId>,
     pub expires_before: Option<Timestamp>,
@@ -36,6 +38,8 @@ pub struct CertificateQuery {
 pub struct AuditQuery {
     /// About this name, by wildcard too.
     pub name: Option<Name>,
+    /// About this domain or a name below it.
+    pub under: Option<String>,
     pub actor: Option<String>,
     pub action: Option<String>,
     pub refused: Option<bool>,
@@ -84,13 +88,17 @@ impl CertificateQuery {
         }
     }
 
-    fn matches(&self, record: &Record) -> bool {
+    pub fn matches(&self, record: &Record) -> bool {
         let not_after = record.certificate.not_after();
         let valid_at = |time| {
             (record.issued_at..=not_after).contains(&time)
                 && record.revocation.as_ref().is_none_or(|revocation| revocation.at > time)
         };
         self.name.as_ref().is_none_or(|name| cover(record.certificate.names(), name))
+            && self
+                .under
+                .as_ref()
+                .is_none_or(|domain| lie_under(record.certificate.names(), domain))
             && self.requester.as_ref().is_none_or(|requester| *requester == record.requester)
             && self.authority.is_none_or(|authority| authority == record.authority)
             && self.expires_before.is_none_or(|time| not_after < time)
@@ -120,6 +128,7 @@ impl AuditQuery {
 
     fn matches(&self, event: &AuditEvent) -> bool {
         self.name.as_ref().is_none_or(|name| cover(&event.names, name))
+            && self.under.as_ref().is_none_or(|domain| lie_under(&event.names, domain))
             && self.actor.as_ref().is_none_or(|actor| *actor == event.actor)
             && self.action.as_ref().is_none_or(|action| *action == event.action)
             && self.refused.is_none_or(|refused| refused == event.refused)
@@ -130,6 +139,13 @@ impl AuditQuery {
 
 fn cover(names: &[Name], wanted: &Name) -> bool {
     names.iter().any(|name| name.covers(wanted))
+}
+
+fn lie_under(names: &[Name], domain: &str) -> bool {
+    let is_whole = |head: &str| head.is_empty() || head.ends_with('.');
+    names
+        .iter()
+        .any(|it| matches!(it, Name::Dns(it) if it.strip_suffix(domain).is_some_and(is_whole)))
 }
 
 /// Fills a page from a scan by falling key. The page token is the last key dealt with.

@@ -171,6 +171,11 @@ pub enum Action {
     /// `TokenExists` if the name is taken, or `TooManyTokens`.
     AddToken(Token),
     PutToken(Token),
+    /// `Stale` unless the stored token has the id `replaces`, and the revision before this one's.
+    ReviseToken {
+        token: Token,
+        replaces: TokenId,
+    },
     /// `NoSuchToken` if there is none.
     DeleteToken {
         name: String,

@@ -8,7 +8,7 @@ use std::{
 
 use syn::{Item, UseTree, Visibility, visit::Visit};
 
-/// Lowest first, as in docs/architecture.md.
+/// Lowest first, as in docs/design/architecture.md.
 const LAYERS: [&[&str]; 6] = [
     &["api", "pki", "proto"],
     &["keys", "policy", "rotation"],
@@ -40,8 +40,15 @@ impl Visit<'_> for File {
         }
     }
 
+    /// `pub(super)` uses nothing.
+    fn visit_visibility(&mut self, _: &Visibility) {}
+
     fn visit_path(&mut self, path: &syn::Path) {
-        self.paths.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        let name: Name = path.segments.iter().map(|segment| segment.ident.to_string()).collect();
+        // A variable may have a module's name.
+        if name.len() > 1 || name[0].starts_with(char::is_uppercase) {
+            self.paths.push(name);
+        }
         syn::visit::visit_path(self, path);
     }
 }
@@ -152,5 +159,9 @@ fn no_files_import_each_other_in_a_circle() {
     while let Some(free) = left.keys().find(|file| is_free(&left, file)).cloned() {
         left.remove(&free);
     }
-    assert_eq!(left.keys().map(|file| file.join("::")).collect::<Vec<_>>(), [""; 0]);
+    let imports = left.iter().flat_map(|(file, used)| {
+        let used = used.iter().filter(|used| left.contains_key(*used));
+        used.map(move |used| format!("{} -> {}\n", file.join("::"), used.join("::")))
+    });
+    assert!(left.is_empty(), "these imports close a circle:\n{}", imports.collect::<String>());
 }

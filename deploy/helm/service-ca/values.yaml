@@ -10,7 +10,10 @@ serve: {}
 # The right to patch workloads, for restart-on-change and mount-bundle. It is nearly cluster-admin.
 workloads: false
 
-# A Secret with the tls.crt and tls.key of a CA that an empty store starts from.
+# Puts the ConfigMap openshift-service-ca.crt in every namespace, as OpenShift does.
+openshiftBundles: false
+
+# A TLS Secret with a CA that an empty store starts from, and with any chain above that CA.
 initialSecret: ""
 
 # A ConfigMap of webhook configurations to keep in being.

@@ -103,7 +103,7 @@ impl Authenticator {
             Credential::Internal => Ok(None),
             Credential::Token { hash } => self.with_token(hash, |token| {
                 session.caller = Caller::with_token(token, peer);
-                token.expires_at
+                token.end_of(hash)
             }),
             Credential::Account { token, .. } => {
                 (session.caller, session.credential) = self.identify(token, peer).await?;
@@ -132,7 +132,7 @@ impl Authenticator {
     fn with_token<T>(&self, hash: &[u8; 32], read: impl FnOnce(&Token) -> T) -> Result<T, Error> {
         match self.mirror.tokens().find(hash) {
             None => Err(Error::UnknownToken),
-            Some(token) if token.has_expired(self.clock.now()) => {
+            Some(token) if token.end_of(hash).is_some_and(|end| end <= self.clock.now()) => {
                 Err(Error::TokenExpired { name: token.name.clone() })
             }
             Some(token) => Ok(read(token)),

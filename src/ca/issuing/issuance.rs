@@ -9,8 +9,8 @@ use crate::{
     ca::{
         Admission, Described, Error, Mirror, Operation, Session, State,
         admission::{Quotas, Ticket},
+        inventory::controlled_record,
         journal::{Journal, about, event},
-        lookups::controlled_record,
         signing::Signing,
         state::ATTEMPTS,
     },
@@ -153,7 +153,8 @@ impl Issuance {
                 Err(StoreError::BlockedKey) => return Err(Error::KeyRevoked),
                 Err(error) => return Err(error.into()),
             };
-            let warnings = cut_short(&record).into_iter().chain(order.warning()).collect();
+            let mut warnings = order.warnings(grant.profile());
+            warnings.extend(cut_short(&record));
             let certificate = Described::new(record, &state.authorities, now);
             return Ok(Issued { certificate, key: key.cloned(), state, warnings, is_recorded });
         }

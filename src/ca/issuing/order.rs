@@ -2,7 +2,7 @@ use jiff::SignedDuration;
 
 use crate::{
     ca::Error,
-    pki::{Csr, CsrNameError, KeyAlgorithm, Name, Names, Usages},
+    pki::{Csr, CsrNameError, KeyAlgorithm, Name, Names, Profile, Usages},
     policy::Request,
 };
 
@@ -36,8 +36,10 @@ impl Order {
         Ok(Request { names, usages: self.usages, lifetime: self.lifetime })
     }
 
-    pub(super) fn warning(&self) -> Option<String> {
-        matches!(&self.key, KeySource::Csr(csr) if self.names.is_empty() && csr.has_other_names())
-            .then(|| "the CSR's names other than DNS names and addresses were left out".into())
+    pub(super) fn warnings(&self, granted: &Profile) -> Vec<String> {
+        match &self.key {
+            KeySource::Csr(csr) => csr.left_out_of(granted),
+            KeySource::Generate(_) => Vec::new(),
+        }
     }
 }

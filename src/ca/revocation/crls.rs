@@ -1,4 +1,4 @@
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
@@ -40,6 +40,17 @@ impl Crls {
         Self { mirror, store, signing, clock, latest: Mutex::default() }
     }
 
+    /// Keeps each CRL ready for the time when the database is away, for ever.
+    pub(in crate::ca) async fn keep_ready(&self) {
+        while self.store.is_shared() {
+            for authority in self.mirror.state().authorities.list.iter().filter(|it| it.is_ours()) {
+                // Whoever asks for it hears of a failure.
+                let _ = self.get(Some(authority.id)).await;
+            }
+            tokio::time::sleep(Duration::from_secs(10)).await;
+        }
+    }
+
     /// The CRL of an authority, by default the active one, in DER.
     pub async fn get(&self, id: Option<AuthorityId>) -> Result<Bytes, Error> {
         let mut latest = self.latest.lock().await;
@@ -54,14 +65,19 @@ impl Crls {
             return Err(Error::NoCrlSign(id));
         }
         let basis = (state.authorities_version, self.mirror.head().revocations);
-        if let Some(crl) = latest.get(&id)
-            && crl.basis == basis
-            && (crl.at..crl.at + REUSE).contains(&now)
-        {
+        let last = latest.get(&id).filter(|crl| now < crl.at + VALIDITY);
+        let is_current =
+            |crl: &Signed| crl.basis == basis && (crl.at..crl.at + REUSE).contains(&now);
+        let is_away = self.store.is_shared() && self.mirror.failure().is_some();
+        if let Some(crl) = last.filter(|crl| is_away || is_current(crl)) {
             return Ok(crl.der.clone());
         }
         // RFC 5280 wants an entry to outlast its certificate by one list.
-        let revoked = self.store.revoked(id, now - VALIDITY).await?;
+        let revoked = match self.store.revoked(id, now - VALIDITY).await {
+            Ok(revoked) => revoked,
+            // Clients that insist on a CRL would otherwise fail along with the database.
+            Err(error) => return last.map(|crl| crl.der.clone()).ok_or(error.into()),
+        };
         let validity = now - BACKDATE..now + VALIDITY;
         let der = Bytes::from(self.signing.crl(&state, authority, validity, revoked).await?);
         latest.insert(id, Signed { der: der.clone(), at: now, basis });

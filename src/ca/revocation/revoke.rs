@@ -4,9 +4,9 @@ use futures::{TryStreamExt, future};
 
 use crate::{
     ca::{
-        Admission, Clock, Described, Error, Holder, Load, Mirror, Operation, Session, inventory,
+        Admission, Clock, Described, Error, Holder, Load, Mirror, Operation, Session,
+        inventory::{self, controlled_record},
         journal::{Journal, about, event},
-        lookups::controlled_record,
         state::ATTEMPTS,
     },
     pki::{Certificate, KeyId, RevocationReason, Serial},
@@ -45,23 +45,36 @@ impl Revocations {
                 }
                 found => found?,
             };
-            // A requester's word must not ban a key, which others may share.
-            let blocks_key = leaked && caller.role == Role::Admin;
-            let record = self.record(caller, record, reason, blocks_key).await;
+            let record = self.record(caller, record, reason, blocks_key(caller, reason)).await;
             // A failure shows in the health, and the next poll tries again.
             let _ = self.mirror.refresh().await;
             let (record, mut others) = (record?, 0);
             if leaked {
-                // A search of every record takes long, and must end even if the caller hangs up.
-                let (this, caller) = (self.clone(), caller.clone());
+                let own = (caller.role != Role::Admin).then(|| caller.principal.to_string());
                 let key = record.certificate.public_key().id();
-                others = tokio::spawn(async move { this.revoke_key(&caller, key).await }).await??;
+                others = self.revoke_each(caller, own, Some(key), reason).await?;
             }
             let certificate =
                 Described::new(record, &self.mirror.state().authorities, self.clock.now());
             Ok(Revoked { certificate, others })
         };
         self.admission.run(session, Operation::Revoke.on(serial), work).await
+    }
+
+    /// Revokes every live certificate of one requester, and counts them.
+    pub async fn revoke_requester(
+        &self,
+        session: &Session,
+        requester: &str,
+        reason: RevocationReason,
+    ) -> Result<u64, Error> {
+        let work = async {
+            if !session.caller().controls(&Principal::of_requester(requester)) {
+                return Err(Error::NotHolder);
+            }
+            self.revoke_each(session.caller(), Some(requester.into()), None, reason).await
+        };
+        self.admission.run(session, Operation::Revoke, work).await
     }
 
     /// Records a leaf that one of our authorities has signed. Who asked for it is no longer known.
@@ -89,26 +102,38 @@ impl Revocations {
         Ok(record)
     }
 
-    /// Revokes the live certificates for `key` that `caller` controls, and counts them.
-    async fn revoke_key(&self, caller: &Caller, key: KeyId) -> Result<u64, Error> {
-        let _turn = self.admission.queue(Holder::Known(&caller.principal), Load::KeySearch).await;
-        let query = CertificateQuery {
-            requester: (caller.role != Role::Admin).then(|| caller.principal.to_string()),
-            expires_after: Some(self.clock.now()),
-            ..CertificateQuery::default()
+    /// Revokes the live certificates that have this requester and this key, and counts them.
+    async fn revoke_each(
+        &self,
+        caller: &Caller,
+        requester: Option<String>,
+        key: Option<KeyId>,
+        reason: RevocationReason,
+    ) -> Result<u64, Error> {
+        let (this, caller) = (self.clone(), caller.clone());
+        let search = async move {
+            let (this, caller) = (&this, &caller);
+            let _turn =
+                this.admission.queue(Holder::Known(&caller.principal), Load::KeySearch).await;
+            let expires_after = Some(this.clock.now());
+            let query = CertificateQuery { requester, expires_after, ..Default::default() };
+            let has_key =
+                |it: &Record| key.is_none_or(|key| it.certificate.public_key().id() == key);
+            let blocks_key = key.is_none() && blocks_key(caller, reason);
+            let count = inventory::matching(&this.journal.store, query)
+                .try_filter(|record| future::ready(has_key(record)))
+                .map_ok(|record| async move {
+                    let was_live = record.revocation.is_none();
+                    this.record(caller, record, reason, blocks_key).await.map(|_| was_live)
+                })
+                .try_buffer_unordered(64)
+                .try_fold(0, |count, was_live| future::ok(count + u64::from(was_live)))
+                .await;
+            let _ = this.mirror.refresh().await;
+            count
         };
-        let reason = RevocationReason::KeyCompromise;
-        let count = inventory::matching(&self.journal.store, query)
-            .try_filter(|record| future::ready(record.certificate.public_key().id() == key))
-            .map_ok(|record| async move {
-                let was_live = record.revocation.is_none();
-                self.record(caller, record, reason, false).await.map(|_| was_live)
-            })
-            .try_buffer_unordered(64)
-            .try_fold(0, |count, was_live| future::ok(count + u64::from(was_live)))
-            .await;
-        let _ = self.mirror.refresh().await;
-        count
+        // It takes long, and must end even if the caller hangs up.
+        tokio::spawn(search).await?
     }
 
     /// An earlier revocation stands, unless key compromise now takes the place of a lesser reason.
@@ -152,4 +177,9 @@ impl Revocations {
         }
         Err(StoreError::Stale.into())
     }
+}
+
+/// A requester's word must not ban a key, which others may share.
+fn blocks_key(caller: &Caller, reason: RevocationReason) -> bool {
+    reason == RevocationReason::KeyCompromise && caller.role == Role::Admin
 }

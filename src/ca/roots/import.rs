@@ -61,7 +61,8 @@ impl Imports {
         if !request.key.trim().is_empty() {
             return Err(Error::KeyForTrustOnly);
         }
-        let roots = read_roots(request.certificates.as_bytes(), self.editor.clock.now())?.concat();
+        let (roots, mut warnings) =
+            read_roots(request.certificates.as_bytes(), self.editor.clock.now())?;
         if !request.crls.is_empty() && !request.allow_dropped_root {
             return Err(Error::CrlForTrustOnly);
         }
@@ -76,7 +77,7 @@ impl Imports {
             Ok(())
         });
         let edited = edited.await?;
-        let warnings = Vec::from_iter(self.new_exception(&edited));
+        warnings.extend(self.new_exception(&edited));
         let mut authorities = edited.after.list;
         authorities.retain(|held| {
             !held.has_ended() && held.anchors.iter().any(|root| roots.contains(root))

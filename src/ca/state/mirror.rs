@@ -11,7 +11,7 @@ use super::{Repair, State, Subscriptions, TokenIndex};
 use crate::{
     ca::{Clock, Error, Halt, journal::Journal},
     pki::Serial,
-    policy::TokenId,
+    policy::{Token, TokenId},
     store::{Change, Control, Disk, Head, StoreError, Update},
 };
 
@@ -178,7 +178,8 @@ impl Mirror {
             let after = Arc::new(TokenIndex::new(tokens));
             self.tokens.send_replace(after.clone());
             let changed = before.tokens.live.iter().filter(|it| after.find(&it.hash) != Some(it));
-            changed.for_each(|token| self.changed_tokens.wake(token.id()));
+            let secrets = changed.flat_map(Token::hashes);
+            secrets.for_each(|hash| self.changed_tokens.wake(TokenId::of_hash(&hash)));
         }
         self.state.send_if_modified(|state| {
             let is_change = !state.is_as_of(head);

@@ -1,6 +1,6 @@
 //! Brings a store that has gone back up to what is still known: from a sealed copy, or from memory.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -32,6 +32,8 @@ impl Repair {
         let expected_version = stored.head.version;
 
         let Tokens { live, deleted: deleted_tokens } = known.tokens;
+        let remembered: HashMap<_, _> = live.iter().map(|it| (it.id(), it.revision)).collect();
+        stored.tokens.live.retain(|it| remembered.get(&it.id()) <= Some(&it.revision));
         let current = stored.tokens.live.iter().filter(|it| !deleted_tokens.contains(&it.id()));
         let names: HashSet<_> = current.map(|token| token.name.clone()).collect();
         stored.tokens.live.extend(live.into_iter().filter(|it| !names.contains(&it.name)));

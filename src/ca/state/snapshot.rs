@@ -67,7 +67,10 @@ pub struct TokenIndex {
 
 impl TokenIndex {
     pub(super) fn new(tokens: Tokens) -> Self {
-        Self { by_hash: tokens.live.iter().map(|token| token.hash).zip(0..).collect(), tokens }
+        let places = tokens.live.iter().zip(0..);
+        let hashes =
+            places.flat_map(|(token, place)| token.hashes().map(move |hash| (hash, place)));
+        Self { by_hash: hashes.collect(), tokens }
     }
 
     pub fn find(&self, hash: &[u8; 32]) -> Option<&Token> {

@@ -1,6 +1,7 @@
 //! How the CA is doing, and whether a person is needed.
 
 mod disk;
+mod forecast;
 mod problems;
 mod report;
 mod survey;

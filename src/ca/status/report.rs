@@ -1,14 +1,15 @@
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{DiskWatch, Surveyor, problems, survey::Unreplaced};
+use super::{DiskWatch, Surveyor, forecast, problems, survey::Unreplaced};
 use crate::{
     ca::{
         Admission, Error, Mirror, Operation, Rotation, Session, Settings, State,
         roots::{Planner, describe_exception},
         state::describe_gap,
     },
+    pki::AuthorityId,
     rotation::{Phase, PublisherReport},
     store::{Disk, GapCause, Store},
 };
@@ -36,6 +37,8 @@ pub struct Status {
     pub warnings: Vec<String>,
     pub state: Arc<State>,
     pub rotation: Option<Rotation>,
+    /// When each old root leaves the bundle. Empty in the metrics, and while the store fails.
+    pub retire_at: HashMap<AuthorityId, Timestamp>,
     pub publication: Option<PublisherReport>,
     pub unreplaced: Unreplaced,
     pub store: &'static str,
@@ -48,7 +51,14 @@ pub struct Status {
 impl Monitor {
     pub async fn status(&self, session: &Session) -> Result<Status, Error> {
         self.admission.allow(session, Operation::Read).await?;
-        Ok(self.assemble(true).await)
+        let mut status = self.assemble(true).await;
+        if status.store_up {
+            let dates =
+                forecast::retirements(&self.store, &status.state, &self.settings, status.time);
+            // A store that fails is the next status's problem, and must not cost this one.
+            status.retire_at = dates.await.unwrap_or_default();
+        }
+        Ok(status)
     }
 
     /// The status for the metrics, whose counts of certificates may be a little older.
@@ -119,6 +129,7 @@ impl Monitor {
             problems,
             warnings,
             rotation: Some(rotation).filter(|rotation| rotation.phase != Phase::Complete),
+            retire_at: HashMap::new(),
             state,
             publication,
             unreplaced,

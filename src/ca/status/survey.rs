@@ -12,7 +12,11 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    ca::{Clock, Described, Error, Mirror, Sample, inventory},
+    ca::{
+        Clock, Described, Error, Mirror, Sample,
+        expiring::{EXPIRED_HORIZON, was_trusted},
+        inventory,
+    },
     pki::Serial,
     rotation::{Authorities, Authority, AuthorityState, LeafFilter},
     store::{CertificateQuery, Record, Store},
@@ -20,8 +24,6 @@ use crate::{
 
 /// A certificate counts as expiring in the last tenth of its life, and for no longer than this.
 const EXPIRY_HORIZON: SignedDuration = SignedDuration::from_hours(30 * 24);
-/// After its end it counts for this long, so that no alarm clears as the outage begins.
-const EXPIRED_HORIZON: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// A survey that took longer is reused for twenty times as long, unless something was changed.
 const QUICK: Duration = Duration::from_secs(1);
 
@@ -158,10 +160,8 @@ fn is_old(authority: &Authority) -> bool {
 }
 
 fn is_expiring(authority: &Authority, serial: Serial, end: Timestamp, now: Timestamp) -> bool {
-    // A root retires once its last leaf has expired, which must not clear the alarm either.
-    let was_trusted = authority.is_ours() || authority.since >= end;
     let notice = EXPIRY_HORIZON.min(end.duration_since(serial.time()) / 10);
-    was_trusted && (-EXPIRED_HORIZON..=notice).contains(&end.duration_since(now))
+    was_trusted(authority, end) && (-EXPIRED_HORIZON..=notice).contains(&end.duration_since(now))
 }
 
 /// The newer certificates so far: each hash of a requester and a name, with those that have it.

@@ -1,7 +1,6 @@
 //! Commands that work on the store itself, with no running service.
 
 mod compact;
-mod passphrase;
 mod pod;
 mod reset_admin;
 mod restore;
@@ -11,10 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use self::pod::PodArgs;
-pub use self::{
-    passphrase::{BACKUP_START, PassphraseArgs},
-    reset_admin::{ResetAdminArgs, reset_admin},
-};
+pub use self::reset_admin::{ResetAdminArgs, reset_admin};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

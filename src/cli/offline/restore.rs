@@ -3,10 +3,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
-use super::{PassphraseArgs, PodArgs};
+use super::PodArgs;
 use crate::{
     ca::{AdminToken, Clock},
-    cli::storage::StorageArgs,
+    cli::{
+        passphrase::{self, PassphraseArgs},
+        storage::StorageArgs,
+    },
     store::{Backup, StoreError},
 };
 
@@ -22,6 +25,7 @@ Examples:
   service-ca restore ca.backup --data-dir new --passphrase-file pass
   service-ca restore ca.backup --passphrase-env PASS --store postgres://ca@db/ca --seal-key-file seal.key
   cat pass ca.backup | kubectl exec -i -n service-ca service-ca-0 -- service-ca restore - --passphrase-file -")]
+#[command(group = passphrase::required())]
 pub struct Args {
     /// The backup, or - for standard input
     file: PathBuf,

@@ -19,14 +19,17 @@ pub struct Args {
     /// Only events about this DNS name or address, by wildcard too
     #[arg(long)]
     name: Option<String>,
+    /// Only events about this domain or any name below it
+    #[arg(long, value_name = "DOMAIN")]
+    under: Option<String>,
     /// Only events of this token or account
     #[arg(long)]
     actor: Option<String>,
     /// Only this action
     #[arg(long, value_parser = [
-        "issue", "renew", "revoke", "read", "authenticate", "create-token", "delete-token",
-        "create-ca", "rotate", "import", "confirm", "switch", "abort", "retire", "compromise",
-        "backup", "resume-writes", "restore",
+        "issue", "renew", "revoke", "read", "authenticate", "create-token", "update-token",
+        "roll-token", "delete-token", "create-ca", "rotate", "import", "confirm", "switch", "abort",
+        "retire", "compromise", "backup", "resume-writes", "restore",
     ])]
     action: Option<String>,
     /// Only refusals, or with =false only what was done
@@ -48,6 +51,7 @@ pub async fn run(args: Args) -> Result<()> {
     let client = args.connection.client()?;
     let mut request = ListAuditEventsRequest {
         name: args.name.unwrap_or_default(),
+        under: args.under.unwrap_or_default(),
         actor: args.actor.unwrap_or_default(),
         action: args.action.unwrap_or_default(),
         refused: args.refused,

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::CreateBackupRequest,
-    cli::offline::{BACKUP_START, PassphraseArgs},
+    cli::passphrase::{self, BACKUP_START, PassphraseArgs},
     client::Client,
 };
 
@@ -26,6 +26,7 @@ use crate::{
   service-ca backup --out ca.backup --passphrase-file pass
   kubectl exec -i -n service-ca service-ca-0 -- \\
     service-ca backup --out - --passphrase-file - < pass > ca.backup")]
+#[command(group = passphrase::required())]
 pub struct Args {
     /// The file to write, or -. An earlier backup is replaced only by a complete one
     #[arg(long, value_name = "FILE")]

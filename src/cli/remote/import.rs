@@ -1,6 +1,9 @@
-use std::path::{Path, PathBuf};
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use zeroize::Zeroizing;
 
 use super::{
@@ -10,8 +13,9 @@ use super::{
 };
 use crate::{
     api::ImportAuthorityRequest,
+    cli::passphrase::PassphraseArgs,
     client::source::Source,
-    pki::{Certificate, Crl, PrivateKey, chain_pem},
+    pki::{self, Certificate, Crl, PrivateKey, UnlockError, chain_pem},
 };
 
 /// Rotate to an existing CA, or only trust its root
@@ -19,12 +23,13 @@ use crate::{
 #[command(after_help = "Examples:
   service-ca import --cert ca.crt --key ca.key --crl ca.crl --dry-run
   service-ca import --cert intermediate.crt --cert root.crt --key intermediate.key --wait
+  service-ca import --cert ca.pfx --passphrase-file pass
   service-ca import --cert old-root.crt --trust-only")]
 pub struct Args {
-    /// The CA's certificate and its chain, in PEM or DER. May be repeated
+    /// The CA's certificate and its chain, as PEM, DER, .p7b or .pfx. May be repeated
     #[arg(long, value_name = "FILE", required = true)]
     cert: Vec<PathBuf>,
-    /// Its unencrypted key [default: the one in a --cert file]
+    /// Its key, which may be encrypted [default: the one in a --cert file]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     /// Its last CRL, in PEM or DER, so that what it revoked stays revoked. May be repeated
@@ -38,6 +43,8 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["key", "wait", "force"])]
     trust_only: bool,
     #[command(flatten)]
+    passphrase: PassphraseArgs,
+    #[command(flatten)]
     rotation: RotationArgs,
     #[command(flatten)]
     output: OutputArgs,
@@ -47,7 +54,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let client = args.connection.client()?;
-    let (certificate_pem, key) = read(&args.cert, args.key.as_deref(), args.trust_only).await?;
+    let (certificate_pem, key) = read(&args).await?;
     let mut crl_pem = String::new();
     for path in &args.crl {
         let source = Source::new("CRL file", path);
@@ -89,28 +96,48 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// The certificates and the key as PEM. A key that is not needed never leaves this machine.
-async fn read(
-    certificate_files: &[PathBuf],
-    key_file: Option<&Path>,
-    trust_only: bool,
-) -> Result<(String, Option<Zeroizing<String>>)> {
-    let mut certificates = Vec::new();
-    let mut key = None;
-    for path in certificate_files {
+async fn read(args: &Args) -> Result<(String, Option<Zeroizing<String>>)> {
+    let mut passphrase = args.passphrase.given()?;
+    let (mut certificates, mut key) = (Vec::new(), None);
+    for path in &args.cert {
         let source = Source::new("certificate file", path);
-        let bytes = source.read().await?;
-        certificates
-            .extend(Certificate::parse_all(&bytes).map_err(|cause| source.unusable(cause))?);
-        let may_hold_key = !trust_only && key_file.is_none_or(|key_file| key_file == path);
-        if may_hold_key && (key_file.is_some() || source.read_text().await?.contains("PRIVATE KEY"))
-        {
-            key = Some(PrivateKey::parse(&bytes).map_err(|cause| source.unusable(cause))?);
+        let may_hold_key = !args.trust_only && args.key.as_ref().is_none_or(|key| key == path);
+        let unlock = if may_hold_key { pki::unlock } else { pki::unlock_certificates };
+        let file = open(&source, unlock, &mut passphrase).await?;
+        certificates.extend(Certificate::parse_all(&file).map_err(|it| source.unusable(it))?);
+        match may_hold_key.then(|| PrivateKey::parse(&file)) {
+            Some(Err(cause)) if !cause.is_absence() => return Err(source.unusable(cause).into()),
+            Some(Ok(found)) => key = Some(found),
+            _ => {}
         }
     }
-    if let (None, Some(path)) = (&key, key_file) {
+    if let (None, Some(path)) = (&key, &args.key) {
         let source = Source::new("key file", path);
-        key =
-            Some(PrivateKey::parse(&source.read().await?).map_err(|cause| source.unusable(cause))?);
+        let file = open(&source, pki::unlock, &mut passphrase).await?;
+        key = Some(PrivateKey::parse(&file).map_err(|cause| source.unusable(cause))?);
     }
+    ensure!(
+        key.is_some() || args.trust_only,
+        "none of the files holds a private key: give it with --key, or add --trust-only"
+    );
     Ok((chain_pem(&certificates), key.map(|key| key.to_pem())))
+}
+
+/// Asks at the terminal for a passphrase that is needed and was not given.
+async fn open(
+    source: &Source,
+    unlock: impl Fn(&[u8], Option<&str>) -> Result<Zeroizing<Vec<u8>>, UnlockError>,
+    passphrase: &mut Option<Zeroizing<String>>,
+) -> Result<Zeroizing<Vec<u8>>> {
+    let file = source.read().await?;
+    let mut opened = unlock(&file, passphrase.as_deref().map(String::as_str));
+    if opened == Err(UnlockError::NoPassphrase) {
+        if !io::stdin().is_terminal() {
+            let advice = "give it with --passphrase-file or --passphrase-env";
+            return Err(source.unusable(format!("{}: {advice}", UnlockError::NoPassphrase)).into());
+        }
+        let typed = rpassword::prompt_password(format!("Passphrase for {source:?}: "))?;
+        opened = unlock(&file, Some(passphrase.insert(typed.into())));
+    }
+    Ok(opened.map_err(|cause| source.unusable(cause))?)
 }

@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp, civil::Date};
 
 use super::{
     connection::{ConnectionArgs, call},
-    input::When,
-    output::{Listing, ListingArgs, Row, table, words},
+    input::{self, When},
+    output::{Listing, ListingArgs, Row, remark, table, words},
 };
 use crate::api::{Certificate, ListCertificatesRequest};
 
@@ -17,12 +17,20 @@ A TIME is 2026-03-01, 2026-03-01T12:00:00Z, now, 24h (ago) or +30d (ahead).
 
 Examples:
   service-ca list --name web.shop.svc --valid-at 2026-03-01
-  service-ca list --valid-at now --expires-before +30d
+  service-ca list --expiring 7d
+  service-ca list --under db.corp.example
   service-ca list --requester shop -o csv > shop.csv")]
 pub struct Args {
     /// Only those for this DNS name or address, by wildcard too
     #[arg(long)]
     name: Option<String>,
+    /// Only those for this domain or any name below it
+    #[arg(long, value_name = "DOMAIN")]
+    under: Option<String>,
+    /// Only those that you must renew within this time, soonest first. It leaves out what has been
+    /// replaced and what the CA renews itself, and includes what expired in the last 7 days
+    #[arg(long, value_name = "DURATION", value_parser = input::duration)]
+    expiring: Option<String>,
     /// Only those that this token or account asked for
     #[arg(long)]
     requester: Option<String>,
@@ -47,6 +55,9 @@ pub struct Args {
     connection: ConnectionArgs,
 }
 
+/// `now` has passed by the time that it is compared.
+const LATELY: SignedDuration = SignedDuration::from_secs(10);
+
 pub async fn run(args: Args) -> Result<()> {
     let client = args.connection.client()?;
     let (instant, day) = match args.valid_at {
@@ -55,7 +66,15 @@ pub async fn run(args: Args) -> Result<()> {
         None => (None, None),
     };
     let expires_after = args.expires_after.map(|when| when.0).max(day);
+    if let Some(When(end)) = args.expires_before.filter(|end| end.0 < Timestamp::now() - LATELY) {
+        remark(format_args!(
+            "note: --expires-before is {end:.0}, in the past. A time ahead is written +7d, and \
+             --expiring 7d lists only what you must renew."
+        ));
+    }
     let mut request = ListCertificatesRequest {
+        under: args.under.unwrap_or_default(),
+        expiring_within: args.expiring.unwrap_or_default(),
         name: args.name.unwrap_or_default(),
         requester: args.requester.unwrap_or_default(),
         authority_id: args.authority.unwrap_or_default(),

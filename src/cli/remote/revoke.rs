@@ -3,9 +3,9 @@ use anyhow::Result;
 use super::{
     connection::{ConnectionArgs, call},
     input,
-    output::{OutputArgs, print_json, say, words},
+    output::{OutputArgs, print_json, remark, say, words},
 };
-use crate::api::{RevocationReason, RevokeCertificateRequest};
+use crate::api::{RevocationReason, RevokeCertificateRequest, RevokeRequesterRequest};
 
 /// Put a certificate on its authority's CRL, and have its holder replace it
 #[derive(clap::Args)]
@@ -15,11 +15,15 @@ the revoked certificate until it expires.
 
 Examples:
   service-ca revoke tls/tls.crt --reason key-compromise
+  service-ca revoke --requester shop --reason privilege-withdrawn
   service-ca revoke 41:9B:2F:6C:81:D0:7E:55:A3:C1:90:4B:E2:7D:6F:08:C3:AA")]
 pub struct Args {
     /// A serial in any usual spelling, a certificate file, a pasted certificate, or -
-    #[arg(allow_hyphen_values = true)]
-    certificate: String,
+    #[arg(allow_hyphen_values = true, required_unless_present = "requester")]
+    certificate: Option<String>,
+    /// Revoke every live certificate that this token or account asked for
+    #[arg(long, value_name = "NAME", conflicts_with = "certificate")]
+    requester: Option<String>,
     /// Why. key-compromise also revokes the key's other certificates, and an admin's bars the key
     #[arg(long, value_enum, default_value = "unspecified")]
     reason: Reason,
@@ -48,7 +52,10 @@ pub async fn run(args: Args) -> Result<()> {
         Reason::CessationOfOperation => RevocationReason::CessationOfOperation,
         Reason::PrivilegeWithdrawn => RevocationReason::PrivilegeWithdrawn,
     };
-    let (serial, leaf) = input::serial(&args.certificate).await?;
+    if let Some(requester) = &args.requester {
+        return revoke_all(&args, requester, reason).await;
+    }
+    let (serial, leaf) = input::serial(args.certificate.as_deref().unwrap_or_default()).await?;
     let certificate_pem = leaf.map(|leaf| leaf.to_pem()).unwrap_or_default();
     let request = RevokeCertificateRequest { serial, reason: reason.into(), certificate_pem };
     let revoked = call(&args.connection.client()?, request, |server, request| async move {
@@ -71,4 +78,21 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let end = words::moment(certificate.not_after);
     Ok(say(format_args!("Clients that read no CRL accept it until {end}"))?)
+}
+
+async fn revoke_all(args: &Args, requester: &str, reason: RevocationReason) -> Result<()> {
+    let request = RevokeRequesterRequest { requester: requester.into(), reason: reason.into() };
+    let answer = call(&args.connection.client()?, request, |server, request| async move {
+        server.certificates_api().revoke_requester(request).await
+    })
+    .await?;
+    if args.output.is_json() {
+        return Ok(print_json(&answer)?);
+    }
+    say(format_args!(
+        "Revoked {} of {requester}",
+        words::count(answer.revoked, "live certificate")
+    ))?;
+    remark("If its token has leaked, roll or delete it first, or its holder can get new ones.");
+    Ok(())
 }

@@ -80,15 +80,18 @@ fn authority_row(authority: &Authority, now: Timestamp) -> [String; 5] {
     let relative =
         |wire| words::instant(wire).map(|at| words::relative(at, now)).unwrap_or_default();
     let state = authority.state();
+    let retirement = words::instant(authority.retire_at)
+        .map(|at| format!(" on {} ({})", at.strftime("%F"), words::relative(at, now)))
+        .unwrap_or_default();
     let note = match state {
         AuthorityState::Active if authority.intermediate => {
             format!("its successor is to be imported {}", relative(authority.rotate_at))
         }
         AuthorityState::Active => format!("rotation is due {}", relative(authority.rotate_at)),
         AuthorityState::Previous | AuthorityState::TrustOnly if authority.has_unknown_leaves => {
-            "stays until it expires or is retired by hand".into()
+            format!("stays until it expires{retirement} or is retired by hand")
         }
-        AuthorityState::Previous => "retires by itself".into(),
+        AuthorityState::Previous => format!("retires by itself{retirement}"),
         _ => format!("since {}", words::time(authority.since)),
     };
     let trusted = !matches!(state, AuthorityState::Retired | AuthorityState::Compromised);

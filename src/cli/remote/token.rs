@@ -6,19 +6,23 @@ use serde_json::json;
 use super::{
     connection::{ConnectionArgs, call, connect, explain},
     input,
-    output::{OutputArgs, print_json, remark, say, table, words},
+    output::{OutputArgs, print_json, remark, say, table, warn, words},
 };
 use crate::{
-    api::{self, CreateTokenRequest, DeleteTokenRequest, ListTokensRequest, Token},
+    api::{
+        self, CreateTokenRequest, DeleteTokenRequest, ListTokensRequest, RollTokenRequest, Token,
+        UpdateTokenRequest,
+    },
     cli::offline,
     policy::Rate,
 };
 
-/// Make, list and delete the tokens that callers present
+/// Make, list, change and delete the tokens that callers present
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca token create shop --allow '*.shop.svc' > shop.token
   service-ca token list
+  service-ca token roll shop --overlap 1h > shop.token
   service-ca token delete shop")]
 pub struct Args {
     #[command(subcommand)]
@@ -29,6 +33,8 @@ pub struct Args {
 enum Command {
     Create(CreateArgs),
     List(ListArgs),
+    Update(UpdateArgs),
+    Roll(RollArgs),
     Delete(DeleteArgs),
     ResetAdmin(offline::ResetAdminArgs),
 }
@@ -37,6 +43,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     match args.command {
         Command::Create(args) => create(args).await?,
         Command::List(args) => list(args).await?,
+        Command::Update(args) => update(args).await?,
+        Command::Roll(args) => roll(args).await?,
         Command::Delete(args) => delete(args).await?,
         Command::ResetAdmin(args) => return offline::reset_admin(args).await,
     }
@@ -96,6 +104,7 @@ async fn create(args: CreateArgs) -> Result<()> {
     };
     let server = connect(&args.connection.client()?).await?;
     let created = server.admin_api().create_token(request).await.map_err(explain)?.into_inner();
+    warn(&created.warnings);
     if args.output.is_json() {
         return Ok(print_json(&created)?);
     }
@@ -123,6 +132,10 @@ async fn list(args: ListArgs) -> Result<()> {
     if args.output.is_json() {
         return Ok(print_json(&listed)?);
     }
+    print_table(&listed.tokens)
+}
+
+fn print_table(tokens: &[Token]) -> Result<()> {
     let row = |token: &Token| {
         let client_auth = if token.allow_client_auth { " (also as a client)" } else { "" };
         [
@@ -138,7 +151,86 @@ async fn list(args: ListArgs) -> Result<()> {
         ]
     };
     let header = ["NAME", "ROLE", "CREATED", "EXPIRES", "RATE", "ALLOWED"];
-    Ok(table(&header, listed.tokens.iter().map(row)).iter().try_for_each(say)?)
+    Ok(table(&header, tokens.iter().map(row)).iter().try_for_each(say)?)
+}
+
+/// Change what a token may have. Its secret stays, and so does whatever you do not name
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  service-ca token update shop --allow '*.shop.svc' --allow '*.cart.svc'
+  service-ca token update ci --rate 100/1h --lifetime unlimited")]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+struct UpdateArgs {
+    /// The token's name
+    name: String,
+    /// All the names that it may ask for from now on
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', group = "change")]
+    allow: Vec<String>,
+    /// Let it ask for TLS client certificates, or with =false no longer
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(group = "change")]
+    allow_client_auth: Option<bool>,
+    /// How long it works from now on, such as 90d, or unlimited
+    #[arg(long, value_name = "DURATION", group = "change")]
+    lifetime: Option<String>,
+    /// The most certificates that it may have in a time, such as 100/1h, or unlimited
+    #[arg(long, value_name = "COUNT/DURATION", group = "change")]
+    rate: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+async fn update(args: UpdateArgs) -> Result<()> {
+    let request = UpdateTokenRequest {
+        name: args.name,
+        allowed_names: args.allow,
+        allow_client_auth: args.allow_client_auth,
+        lifetime: args.lifetime.unwrap_or_default(),
+        rate: args.rate.unwrap_or_default(),
+    };
+    let updated = call(&args.connection.client()?, request, |server, request| async move {
+        server.admin_api().update_token(request).await
+    })
+    .await?;
+    warn(&updated.warnings);
+    if args.output.is_json() {
+        return Ok(print_json(&updated)?);
+    }
+    print_table(updated.token.as_slice())
+}
+
+/// Give a token a new secret and print it. Its name, rights and certificates stay
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  service-ca token roll shop --overlap 1h > shop.token")]
+struct RollArgs {
+    /// The token's name
+    name: String,
+    /// How long the old secret goes on working [default: it stops at once]
+    #[arg(long, value_name = "DURATION", value_parser = input::duration)]
+    overlap: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+async fn roll(args: RollArgs) -> Result<()> {
+    let request = RollTokenRequest { name: args.name, overlap: args.overlap.unwrap_or_default() };
+    // Never retried, since a second roll would end the overlap.
+    let server = connect(&args.connection.client()?).await?;
+    let rolled = server.admin_api().roll_token(request).await.map_err(explain)?.into_inner();
+    if args.output.is_json() {
+        return Ok(print_json(&rolled)?);
+    }
+    let Token { name, old_secret_expires_at: end, .. } = rolled.token.unwrap_or_default();
+    let old = match end {
+        Some(_) => format!("works until {}", words::moment(end)),
+        None => "has stopped working".into(),
+    };
+    remark(format_args!("The new secret of {name} is shown only this once. The old one {old}."));
+    Ok(say(rolled.secret)?)
 }
 
 /// Delete a token. Its certificates stay valid
@@ -165,7 +257,7 @@ async fn delete(args: DeleteArgs) -> Result<()> {
         return Ok(print_json(&json!({}))?);
     }
     Ok(say(format_args!(
-        "Deleted the token {name}. `service-ca list --requester {name} --valid-at now` shows \
-         its certificates, which stay valid."
+        "Deleted the token {name}. Its certificates stay valid: `service-ca list --requester {name} \
+         --valid-at now` shows them, and `service-ca revoke --requester {name}` revokes them."
     ))?)
 }

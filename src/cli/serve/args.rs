@@ -97,6 +97,11 @@ pub struct Args {
     #[arg(requires = "initial_cert")]
     pub initial_key: Option<PathBuf>,
 
+    /// The file with the passphrase of a .pfx or an encrypted key in --initial-cert or --initial-key
+    #[arg(long, env = "SERVICE_CA_INITIAL_PASSPHRASE_FILE", value_name = "FILE")]
+    #[arg(requires = "initial_cert", help_heading = ROOTS)]
+    pub initial_passphrase_file: Option<PathBuf>,
+
     /// The last CRL of --initial-cert, so that what it revoked stays revoked
     #[arg(long, env = "SERVICE_CA_INITIAL_CRL", value_name = "FILE", help_heading = ROOTS)]
     #[arg(requires = "initial_cert")]
@@ -149,6 +154,11 @@ pub struct Args {
     #[arg(long, env = "SERVICE_CA_RECOVERY_SECRET", help_heading = CLUSTER)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub recovery_secret: bool,
+
+    /// Put the ConfigMap openshift-service-ca.crt in every namespace, as OpenShift does
+    #[arg(long, env = "SERVICE_CA_OPENSHIFT_BUNDLES", help_heading = CLUSTER)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub openshift_bundles: bool,
 
     /// A file or folder of webhook configurations to keep in being
     #[arg(long, env = "SERVICE_CA_MANAGE_WEBHOOKS", value_name = "PATH", help_heading = CLUSTER)]
@@ -232,6 +242,7 @@ impl Args {
             manage_webhooks: self.manage_webhooks.clone(),
             installer: !self.disable_installer,
             recovery_secret: self.recovery_secret,
+            openshift_bundles: self.openshift_bundles,
             elect,
         }
     }
@@ -294,7 +305,7 @@ mod tests {
 
     #[test]
     fn every_flag_has_its_variable_and_is_in_the_manual() {
-        let manual = include_str!("../../../docs/configuration.md");
+        let manual = include_str!("../../../docs/reference/configuration.md");
         for flag in Serve::command().get_arguments() {
             let name = flag.get_long().unwrap();
             let variable = format!("SERVICE_CA_{}", name.to_uppercase().replace('-', "_"));

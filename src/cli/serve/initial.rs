@@ -2,21 +2,36 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use zeroize::Zeroizing;
 
-use crate::pki::{Certificate, Crl, Imported, chain_pem};
+use super::Args;
+use crate::{
+    cli::passphrase,
+    pki::{Certificate, Crl, Imported, UnlockError, chain_pem, unlock, unlock_certificates},
+};
 
 /// What cert-manager and OpenShift put beside `tls.crt`.
 const CHAIN_FILES: [&str; 3] = ["ca.crt", "ca-bundle.crt", "intermediate-ca.crt"];
 
-pub fn read(certificate: &Path, key: Option<&Path>) -> Result<Imported> {
-    let (certificates, key) = if certificate.is_dir() {
-        (read_secret(certificate)?, Some(read_file(key.unwrap_or(&certificate.join("tls.key")))?))
-    } else {
-        (read_file(certificate)?, key.map(read_file).transpose()?)
+pub fn read(certificate: &Path, args: &Args) -> Result<Imported> {
+    let passphrase =
+        args.initial_passphrase_file.as_deref().map(passphrase::read_file).transpose()?;
+    let open = |path: &Path, holds_key: bool| {
+        let unlock = if holds_key { unlock } else { unlock_certificates };
+        unlock(&read_file(path)?, passphrase.as_deref().map(String::as_str)).map_err(|cause| {
+            let needs_flag = cause == UnlockError::NoPassphrase;
+            let advice = if needs_flag { ": give it with --initial-passphrase-file" } else { "" };
+            anyhow!("cannot use {}: {cause}{advice}", path.display())
+        })
     };
+    let key = args.initial_key.clone();
+    let (certificates, key) = match certificate.is_dir() {
+        true => (read_secret(certificate)?, key.or(Some(certificate.join("tls.key")))),
+        false => (open(certificate, key.is_none())?, key),
+    };
+    let key = key.map(|path| open(&path, true)).transpose()?;
     Imported::read(&certificates, key.as_ref().map(|key| key.as_slice()), Timestamp::now())
         .with_context(|| format!("cannot start from {}", certificate.display()))
 }

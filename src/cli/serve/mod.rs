@@ -58,7 +58,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn serve(args: &Args) -> Result<()> {
     args.check()?;
     let location = args.storage.location()?;
-    let stop = stop_on_signal()?;
+    let progress = Progress::new();
+    let stop = stop_on_signal(&progress)?;
     raise_file_limit();
     // Once handled, a limit on file size fails a write as a full disk does, and kills nothing.
     drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
@@ -67,7 +68,6 @@ async fn serve(args: &Args) -> Result<()> {
     let grpc_socket = bind("--listen", args.listen)?;
     let http_listener = bind("--http-listen", args.http_listen)?.listen(BACKLOG)?;
     info!(address = %http_listener.local_addr()?, "http listening");
-    let progress = Progress::new();
     let http = AbortOnDropHandle::new(tokio::spawn(http::serve(http_listener, progress.watch())));
     select! {
         outcome = open_and_operate(args, &location, grpc_socket, &progress, &stop) => outcome,
@@ -128,6 +128,8 @@ async fn operate(
     });
     // These wind down by themselves when stopped.
     let mut parts = JoinSet::new();
+    let pod_namespace = cluster.as_ref().map(Cluster::own).filter(|own| own.in_pod());
+    let pod_namespace = pod_namespace.map(|own| own.name().to_owned());
     if let Some(cluster) = cluster {
         let (ca, stop) = (ca.clone(), stop.clone());
         parts.spawn(async move { cluster.run(ca, stop).await });
@@ -144,7 +146,8 @@ async fn operate(
         progress.ready();
         let (ca_id, authority) = (&state.authorities.ca_id, state.authorities.active().id);
         info!(%address, %ca_id, %authority, version = env!("CARGO_PKG_VERSION"), "grpc listening");
-        greet(args.log_format, &data_dir.grpcurl_command());
+        let hint = pod_namespace.as_deref().map_or_else(|| data_dir.grpcurl_command(), pod_hint);
+        greet(args.log_format, &hint);
         anyhow::Ok(parts.join_next().await)
     };
     let ended = select! {
@@ -169,6 +172,12 @@ async fn operate(
     Ok(())
 }
 
+/// The image has no shell and no grpcurl, and its files are out of the reader's reach.
+fn pod_hint(namespace: &str) -> String {
+    let pod = std::env::var("HOSTNAME").unwrap_or("POD".into());
+    format!("kubectl -n {namespace} exec {pod} -- service-ca issue web.shop.svc --out -")
+}
+
 fn greet(format: Format, command: &str) {
     match format {
         Format::Json => info!(command, "get a first certificate"),
@@ -185,13 +194,14 @@ fn bind(flag: &str, address: SocketAddr) -> Result<TcpSocket> {
     bound.with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
-fn stop_on_signal() -> io::Result<CancellationToken> {
+fn stop_on_signal(progress: &Progress) -> io::Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signal, stop) = (signal(kind)?, stop.clone());
+        let (mut signal, stop, progress) = (signal(kind)?, stop.clone(), progress.clone());
         tokio::spawn(async move {
             signal.recv().await;
             info!("shutting down");
+            progress.stopping();
             stop.cancel();
         });
     }

@@ -17,6 +17,8 @@ const POLL: Duration = Duration::from_secs(1);
 const RECOVERY_ADVICE: &str = "the store is empty, and the Secret service-ca-recovery holds a CA. \
     Restore a backup with `service-ca restore`, which then catches up from that Secret. With no \
     backup, start with --recover-authorities to go on without the records and tokens";
+const POD_ADVICE: &str = "After changing a flag, delete this pod: a StatefulSet may never replace \
+    a pod that is not ready";
 
 /// Waits, holding no lock, for as long as it is unsafe or impossible to start.
 pub async fn open(
@@ -40,6 +42,9 @@ pub async fn open(
     loop {
         let reason = match attempt(args, location, cluster).await {
             Ok(Attempt::Opened(store, ca)) => return Ok((store, ca)),
+            Ok(Attempt::Wait(reason)) if cluster.is_some_and(|it| it.own().in_pod()) => {
+                format!("{reason}. {POD_ADVICE}")
+            }
             Ok(Attempt::Wait(reason)) => reason,
             Err(error) => match error.downcast_ref() {
                 Some(StoreError::Unavailable(_))
@@ -94,7 +99,7 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
     let is_new = empty && recovery_copy.is_none();
     match &args.initial_cert {
         Some(path) if is_new => {
-            founding.imported = Some(initial::read(path, args.initial_key.as_deref())?);
+            founding.imported = Some(initial::read(path, args)?);
             let crls = args.initial_crl.as_deref().map(initial::read_crls).transpose()?;
             founding.crls = crls.unwrap_or_default();
         }
@@ -146,6 +151,7 @@ fn warn_of_idle_flags(args: &Args) {
         ("--manage-webhooks", args.manage_webhooks.is_some()),
         ("--account-rate", args.account_rate.is_some()),
         ("--recovery-secret", args.recovery_secret),
+        ("--openshift-bundles", args.openshift_bundles),
         ("--replace-cluster-ca", args.replace_cluster_ca.is_some()),
     ] {
         if given {

@@ -7,6 +7,7 @@ use tracing::warn;
 
 use crate::{ca::Ca, http};
 
+#[derive(Clone)]
 pub struct Progress(watch::Sender<http::Progress>);
 
 impl Progress {

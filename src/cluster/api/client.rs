@@ -4,6 +4,8 @@ use std::io::BufReader;
 use std::time::Duration;
 
 use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, Stream, TryStreamExt};
+use http::header::RETRY_AFTER;
+use http_body_util::BodyExt;
 use kube::api::{
     DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams,
 };
@@ -22,7 +24,7 @@ pub struct Api(kube::Client);
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("{message}")]
-    Status { code: u16, message: String },
+    Status { code: u16, message: String, retry_after: Duration },
     #[error("{0:?} is not a valid name for an object or a namespace")]
     Name(String),
     #[error("the API server did not answer in time")]
@@ -67,6 +69,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(15);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 /// The server ends each watch after this long, so one that outlasts it has stalled.
 pub const WATCH_SECONDS: u32 = 25;
+const MAX_REFUSAL_BYTES: u64 = 4 << 20;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(2);
 const PAGE_SIZE: u32 = 500;
 const FIELD_MANAGER: &str = "service-ca";
 
@@ -201,7 +205,19 @@ impl Api {
         timeout: Duration,
     ) -> Result<impl AsyncBufRead + Unpin + use<>, ApiError> {
         let request = request.map_err(kube::Error::BuildRequest)?;
-        Ok(Box::pin(within(timeout, self.0.request_stream(request)).await?))
+        // kube's own `request_stream` drops the headers of a refusal.
+        let (head, body) =
+            within(timeout, self.0.send(request.map(Into::into))).await?.into_parts();
+        let mut body = body.into_data_stream().map_err(std::io::Error::other).into_async_read();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let mut bytes = Vec::new();
+        within(READ_TIMEOUT, (&mut body).take(MAX_REFUSAL_BYTES).read_to_end(&mut bytes)).await?;
+        let status = serde_json::from_slice::<Status>(&bytes).map(|status| status.message);
+        let message = status.unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        let seconds = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        Err(ApiError::refusal(head.status.as_u16(), &message, seconds.unwrap_or(0)))
     }
 }
 
@@ -214,6 +230,28 @@ impl Page {
 }
 
 impl ApiError {
+    fn refusal(code: u16, message: &str, retry_after_seconds: u32) -> Self {
+        // Admission webhooks write these messages, and they reach logs and terminals.
+        let message = match message.trim() {
+            "" => format!("the API server answered {code}"),
+            text => text.chars().take(800).map(|c| if c.is_control() { ' ' } else { c }).collect(),
+        };
+        let retry_after = Duration::from_secs(retry_after_seconds.into()).min(LONGEST_RETRY_AFTER);
+        Self::Status { code, message, retry_after }
+    }
+
+    /// How long the API server asks to be left alone.
+    pub fn retry_after(&self) -> Duration {
+        match self {
+            Self::Status { retry_after, .. } => *retry_after,
+            _ => Duration::ZERO,
+        }
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        matches!(self, Self::Status { code: 429, .. })
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Status { code: 404, .. })
     }
@@ -234,19 +272,8 @@ impl ApiError {
 
 impl From<Box<Status>> for ApiError {
     fn from(status: Box<Status>) -> Self {
-        // Admission webhooks write these messages, and they reach logs and terminals.
-        let message: String = status
-            .message
-            .chars()
-            .take(800)
-            .map(|c| if c.is_control() { ' ' } else { c })
-            .collect();
-        let message = if message.is_empty() {
-            format!("the API server answered {}", status.code)
-        } else {
-            message
-        };
-        Self::Status { code: status.code, message }
+        let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+        Self::refusal(status.code, &status.message, seconds)
     }
 }
 

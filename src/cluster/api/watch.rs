@@ -128,52 +128,79 @@ impl Watcher {
             } else {
                 format!("cannot watch {plural}: {error}")
             };
-            // An expired version is routine, and so is a CRD that the installer is about to create.
-            if !(error.is_gone() || error.is_not_found()) || self.failures > 2 {
-                self.set_problem(Some(problem));
-            }
-            sleep(backoff(Self::FIRST_PAUSE, Self::LONGEST_PAUSE, self.failures)).await;
-            self.failures = self.failures.saturating_add(1);
+            self.back_off(&error, problem).await;
         }
     }
 
-    /// Starts from a list after any error, since the version that we had may mean nothing to a restored server.
+    async fn back_off(&mut self, error: &ApiError, problem: String) {
+        // An expired version is routine, and so is a CRD that the installer is about to create.
+        if !(error.is_gone() || error.is_not_found()) || self.failures > 2 {
+            self.set_problem(Some(problem));
+        }
+        let pause = backoff(Self::FIRST_PAUSE, Self::LONGEST_PAUSE, self.failures);
+        sleep(pause.max(error.retry_after())).await;
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    /// Waits out a server that asks for less, to which a new list would be the worst answer.
+    async fn unless_throttled<T>(
+        &mut self,
+        outcome: Result<T, ApiError>,
+    ) -> Result<Option<T>, ApiError> {
+        match outcome {
+            Err(error) if error.is_throttled() => {
+                let problem = format!("cannot watch {}: {error}", self.resource.plural);
+                self.back_off(&error, problem).await;
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Starts from a list after an error, since our version may mean nothing to a restored server.
     async fn follow(&mut self) -> Result<std::convert::Infallible, ApiError> {
         let mut version = self.list().await?;
         loop {
             let began = Instant::now();
-            let events = self.api.watch(self.resource, &self.scope, &version).await?;
-            self.set_problem(None);
-            let patience = Duration::from_secs(u64::from(WATCH_SECONDS) + 10);
-            let mut events = pin!(events);
-            while let Some(event) = within(patience, events.try_next()).await? {
-                let (meta, deleted) = match event {
-                    WatchEvent::Added(item) | WatchEvent::Modified(item) => (item.metadata, false),
-                    WatchEvent::Deleted(item) => (item.metadata, true),
-                    WatchEvent::Bookmark(item) => {
-                        version = item.metadata.resource_version;
-                        continue;
-                    }
-                    WatchEvent::Error(status) => return Err(status.into()),
-                };
-                version.clone_from(&meta.resource_version);
-                self.tell(&if deleted {
-                    Change::Deleted(meta.key())
-                } else {
-                    Change::Applied(Arc::new(meta))
-                });
+            let outcome = self.watch(&mut version).await;
+            if self.unless_throttled(outcome).await?.is_some() {
+                self.failures = 0;
             }
-            self.failures = 0;
             // A proxy that ends each watch at once must not make us spin.
             sleep_until(began + Duration::from_secs(1)).await;
         }
     }
 
-    async fn list(&self) -> Result<String, ApiError> {
+    async fn watch(&self, version: &mut String) -> Result<(), ApiError> {
+        let events = self.api.watch(self.resource, &self.scope, version).await?;
+        self.set_problem(None);
+        let patience = Duration::from_secs(u64::from(WATCH_SECONDS) + 10);
+        let mut events = pin!(events);
+        while let Some(event) = within(patience, events.try_next()).await? {
+            let (meta, deleted) = match event {
+                WatchEvent::Added(item) | WatchEvent::Modified(item) => (item.metadata, false),
+                WatchEvent::Deleted(item) => (item.metadata, true),
+                WatchEvent::Bookmark(item) => {
+                    *version = item.metadata.resource_version;
+                    continue;
+                }
+                WatchEvent::Error(status) => return Err(status.into()),
+            };
+            version.clone_from(&meta.resource_version);
+            self.tell(&match deleted {
+                true => Change::Deleted(meta.key()),
+                false => Change::Applied(Arc::new(meta)),
+            });
+        }
+        Ok(())
+    }
+
+    async fn list(&mut self) -> Result<String, ApiError> {
         self.tell(&Change::Listing);
         let mut from = String::new();
         loop {
-            let mut page = self.api.list(self.resource, &self.scope, &from).await?;
+            let page = self.api.list(self.resource, &self.scope, &from).await;
+            let Some(mut page) = self.unless_throttled(page).await? else { continue };
             for meta in page.take_items() {
                 self.tell(&Change::Applied(Arc::new(meta)));
             }
@@ -203,5 +230,46 @@ impl Watcher {
             }
             self.tell(&Change::Health(problem));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http::{Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    struct Deaf;
+
+    impl Observer for Deaf {
+        fn observe(&self, _: Resource, _: &str, _: &Change) {}
+    }
+
+    /// A real API server cannot be made to refuse one chosen request.
+    #[tokio::test(start_paused = true)]
+    async fn a_throttled_watch_waits_as_asked_and_lists_nothing() {
+        let (sender, mut requests) = tokio::sync::mpsc::unbounded_channel();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let query = request.uri().query().unwrap().to_owned();
+            let (response, body) = match query.contains("watch=true") {
+                true => (Response::builder().status(429).header("Retry-After", "30"), "Too many"),
+                false => (Response::builder(), r#"{"metadata": {"resourceVersion": "7"}}"#),
+            };
+            sender.send((query, Instant::now())).unwrap();
+            std::future::ready(response.body(Body::from(body.as_bytes().to_vec())))
+        });
+        let api = Api::new(kube::Client::new(server, "default"));
+        let watches = Watches::new(api, BTreeSet::new(), Tasks::default());
+        watches.subscribe(Resource::SERVICE, Arc::new(Deaf));
+
+        requests.recv().await.unwrap();
+        let (_, mut before) = requests.recv().await.unwrap();
+        for _ in 0..3 {
+            let (query, at) = requests.recv().await.unwrap();
+            assert!(query.contains("watch=true") && query.contains("resourceVersion=7"), "{query}");
+            assert!(at - std::mem::replace(&mut before, at) >= Duration::from_secs(30));
+        }
+        assert_eq!(watches.problem(Resource::SERVICE).unwrap(), "cannot watch services: Too many");
     }
 }

@@ -118,7 +118,7 @@ impl ApiReviewer {
         let _place = self.waiting.try_acquire().map_err(|_| ReviewError::Overloaded)?;
         let _turn = self.asking.acquire().await;
         let answer = questions.await;
-        if let Err(ApiError::Status { code: 403, message }) = &answer {
+        if let Err(ApiError::Status { code: 403, message, .. }) = &answer {
             let problem = format!("pods cannot call with their service accounts: {message}");
             if self.problem().is_none() {
                 tracing::warn!("{problem}");

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::report::Reports;
+use super::terminating::Terminating;
 use super::{Bundles, WriteGuard};
 use crate::ca::Ca;
 use crate::cluster::Settings;
@@ -17,6 +18,7 @@ pub struct Context {
     pub bundles: Arc<Bundles>,
     pub reports: Arc<Reports>,
     pub watches: Arc<Watches>,
+    pub terminating: Arc<Terminating>,
     pub guard: Arc<WriteGuard>,
     /// They end with the term.
     pub tasks: Tasks,

@@ -230,16 +230,19 @@ impl Controller {
             worklist: Arc::clone(worklist),
             history,
         };
-        let result = AssertUnwindSafe(kind.reconcile(&mut target)).catch_unwind().await;
+        let result = match context.terminating.contains(&target.key.namespace) {
+            true if !kind.opens_guard() => Ok(Ok(target.leave_alone())),
+            _ => AssertUnwindSafe(kind.reconcile(&mut target)).catch_unwind().await,
+        };
         let result = result.unwrap_or_else(|_| {
             Err(Failure::retry(
                 "InternalError",
                 "service-ca failed on this object; its log has the details",
             ))
         });
-        if matches!(result, Err(Failure::Outage(_))) {
+        if let Err(Failure::Outage { retry_after, .. }) = result {
             // Keeping the turn slows the kind down however many targets it has. The watch reports the outage.
-            tokio::time::sleep(OUTAGE_PAUSE).await;
+            tokio::time::sleep(OUTAGE_PAUSE.max(retry_after)).await;
         } else if let Err(failure) = &result
             && tracker.lock().is_notable(&target.key, failure)
         {

@@ -14,6 +14,7 @@ mod queue;
 mod report;
 mod stamp;
 mod target;
+mod terminating;
 mod tracker;
 mod worklist;
 

@@ -1,5 +1,7 @@
 //! How a reconcile ends.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use crate::cluster::api::ApiError;
@@ -21,8 +23,8 @@ pub enum Failure {
     #[error("it changed while it was being written")]
     Stale,
     /// The API server is away or overloaded, so the whole kind slows down.
-    #[error("{0}")]
-    Outage(String),
+    #[error("{message}")]
+    Outage { message: String, retry_after: Duration },
     /// Tried again with backoff. `reason` is the Event's, in CamelCase.
     #[error("{message}")]
     Retry { reason: &'static str, message: String },
@@ -44,13 +46,13 @@ impl Failure {
 
     /// For a write made without a read: the object may have changed shape, and reading it finds out.
     pub fn read_again(self) -> Self {
-        if matches!(self, Self::Outage(_)) { self } else { Self::Stale }
+        if matches!(self, Self::Outage { .. }) { self } else { Self::Stale }
     }
 
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Stale => "Conflict",
-            Self::Outage(_) => "Outage",
+            Self::Outage { .. } => "Outage",
             Self::Retry { reason, .. } | Self::Refused { reason, .. } => reason,
             Self::Contested => "Contested",
         }
@@ -62,7 +64,9 @@ impl From<ApiError> for Failure {
         match error {
             ApiError::Name(_) => Self::refused("InvalidName", error),
             _ if error.is_conflict() => Self::Stale,
-            _ if error.is_outage() => Self::Outage(error.to_string()),
+            _ if error.is_outage() => {
+                Self::Outage { message: error.to_string(), retry_after: error.retry_after() }
+            }
             _ => Self::retry("WriteFailed", error),
         }
     }

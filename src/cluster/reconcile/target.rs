@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -12,7 +13,7 @@ use super::history::History;
 use super::queue::Priority;
 use super::stamp::{self, Stamp};
 use super::worklist::Worklist;
-use super::{Context, Failure, Named};
+use super::{Context, Failure, Named, Outcome};
 use crate::ca::{State, Subscription};
 use crate::cluster::api::{Key, Meta, Resource, Severity, text};
 use crate::pki::{Bundle, Serial};
@@ -207,6 +208,13 @@ impl Target {
             self.history.warned = Some((warning, Instant::now()));
             self.event(Severity::Warning, reason, message);
         }
+    }
+
+    /// In place of a reconcile, in a namespace that is being deleted. It is looked at again in case
+    /// the namespace comes back.
+    pub(super) fn leave_alone(&mut self) -> Outcome {
+        (self.history.memo, self.carries_bundle) = (None, false);
+        Outcome::Until(Timestamp::now() + Duration::from_secs(5))
     }
 
     fn event(&self, severity: Severity, reason: &'static str, message: &str) {

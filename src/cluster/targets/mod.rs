@@ -1,5 +1,6 @@
 //! The kinds of object that the publisher keeps right, a folder each.
 
+mod annotations;
 mod crd;
 pub mod injection;
 mod managed_webhook;
@@ -8,10 +9,10 @@ mod serving;
 mod trust_bundle;
 mod workload;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::managed_webhook::load as load_webhooks;
-use super::reconcile::Context;
+use super::{api::Resource, reconcile::Context};
 
 /// Starts every kind, for one term.
 pub fn start(context: &Context) {
@@ -21,12 +22,17 @@ pub fn start(context: &Context) {
     trust_bundle::start(context);
     context.tasks.spawn(workload::run(context.clone()));
     context.tasks.spawn(managed_webhook::run(context.clone()));
+    for resource in injection::RESOURCES.into_iter().chain([Resource::SERVICE, Resource::SECRET]) {
+        annotations::check(context, resource);
+    }
     for crd in crds() {
         context.tasks.spawn(crd::install(context.clone(), crd));
     }
 }
 
-/// The definitions of our own resource types.
+/// The definitions of our own resource types. The chart holds their one source.
 pub fn crds() -> Vec<Value> {
-    vec![json!(trust_bundle::crd())]
+    let text = include_str!("../../../deploy/helm/service-ca/files/crd.yaml");
+    // A test compares what this gives with the chart.
+    serde_saphyr::from_multiple(text).unwrap_or_default()
 }

@@ -19,8 +19,30 @@ impl AdminService for Api {
         let (session, request) = open(request)?;
         let new = self.audited(&session, Operation::CreateToken, parse::new_token(request)).await?;
         let (secret, token) = self.ca.tokens.create(&session, new).await?;
+        let (warnings, token) = (self.ca.tokens.warnings(&token), Some(render::token(token)));
+        Ok(Response::new(CreateTokenResponse { secret: secret.as_str().into(), token, warnings }))
+    }
+
+    async fn update_token(
+        &self,
+        request: Request<UpdateTokenRequest>,
+    ) -> Answer<UpdateTokenResponse> {
+        let (session, request) = open(request)?;
+        let update = parse::token_update(&request);
+        let update = self.audited(&session, Operation::UpdateToken, update).await?;
+        let token = self.ca.tokens.update(&session, &request.name, update).await?;
+        let (warnings, token) = (self.ca.tokens.warnings(&token), Some(render::token(token)));
+        Ok(Response::new(UpdateTokenResponse { token, warnings }))
+    }
+
+    async fn roll_token(&self, request: Request<RollTokenRequest>) -> Answer<RollTokenResponse> {
+        let (session, request) = open(request)?;
+        let overlap = parse::duration("overlap", &request.overlap);
+        let overlap = self.audited(&session, Operation::RollToken, overlap).await?;
+        let (secret, token) =
+            self.ca.tokens.roll(&session, &request.name, overlap.unwrap_or_default()).await?;
         let token = Some(render::token(token));
-        Ok(Response::new(CreateTokenResponse { secret: secret.as_str().into(), token }))
+        Ok(Response::new(RollTokenResponse { secret: secret.as_str().into(), token }))
     }
 
     async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {

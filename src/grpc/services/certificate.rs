@@ -7,7 +7,7 @@ use super::{Answer, Api, open};
 use crate::{
     api::{servers::certificate_service_server::CertificateService, *},
     ca::Operation,
-    grpc::{parse, render},
+    grpc::{parse, render, status::invalid},
 };
 
 #[tonic::async_trait]
@@ -79,8 +79,9 @@ impl CertificateService for Api {
         request: Request<ListCertificatesRequest>,
     ) -> Answer<ListCertificatesResponse> {
         let (session, request) = open(request)?;
-        let page =
-            self.ca.lookups.certificates(&session, parse::certificate_query(request)?).await?;
+        let within = parse::duration("expiring_within", &request.expiring_within)?;
+        let query = parse::certificate_query(request)?;
+        let page = self.ca.lookups.certificates(&session, query, within).await?;
         Ok(Response::new(ListCertificatesResponse {
             certificates: page.items.into_iter().map(render::certificate).collect(),
             next_page_token: page.next.unwrap_or_default(),
@@ -101,5 +102,19 @@ impl CertificateService for Api {
         let revoked = self.ca.revocations.revoke(&session, serial, leaf, reason).await?;
         let certificate = Some(render::certificate(revoked.certificate));
         Ok(Response::new(RevokeCertificateResponse { certificate, others_revoked: revoked.others }))
+    }
+
+    async fn revoke_requester(
+        &self,
+        request: Request<RevokeRequesterRequest>,
+    ) -> Answer<RevokeRequesterResponse> {
+        let (session, request) = open(request)?;
+        let parsed = match request.requester.trim() {
+            "" => Err(invalid("requester", "say whose certificates to revoke")),
+            requester => parse::revocation_reason(request.reason).map(|reason| (requester, reason)),
+        };
+        let (requester, reason) = self.audited(&session, Operation::Revoke, parsed).await?;
+        let revoked = self.ca.revocations.revoke_requester(&session, requester, reason).await?;
+        Ok(Response::new(RevokeRequesterResponse { revoked }))
     }
 }

@@ -7,8 +7,10 @@ mod certificate;
 mod health;
 mod trust;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
+use prost::Message;
+use prost_types::FileDescriptorSet;
 use tonic::{Status, body::Body, service::Routes};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::server::{Builder as Reflection, Error as ReflectionError};
@@ -36,6 +38,7 @@ pub struct Services {
     /// Apart from the rest, to spare issuing the router's allocations.
     certificates: CertificateServiceServer<Api>,
     rest: Routes,
+    paths: HashSet<String>,
 }
 
 impl Services {
@@ -57,7 +60,11 @@ impl Services {
             .prepare();
         let certificates =
             CertificateServiceServer::new(api).max_decoding_message_size(MAX_MESSAGE);
-        Ok(Self { certificates, rest })
+        Ok(Self { certificates, rest, paths: paths()? })
+    }
+
+    pub fn has_method(&self, path: &str) -> bool {
+        self.paths.contains(path)
     }
 
     pub async fn call(&self, request: http::Request<Body>) -> http::Response<Body> {
@@ -74,6 +81,26 @@ impl Services {
         }
         response
     }
+}
+
+fn paths() -> Result<HashSet<String>, prost::DecodeError> {
+    let mut paths = HashSet::new();
+    for descriptors in [
+        DESCRIPTORS,
+        tonic_health::pb::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
+    ] {
+        for file in FileDescriptorSet::decode(descriptors)?.file {
+            for service in &file.service {
+                let service_path = format!("/{}.{}", file.package(), service.name());
+                paths.extend(
+                    service.method.iter().map(|it| format!("{service_path}/{}", it.name())),
+                );
+            }
+        }
+    }
+    Ok(paths)
 }
 
 fn reflection() -> Reflection<'static> {

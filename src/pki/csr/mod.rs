@@ -8,7 +8,9 @@ use x509_parser::x509::X509Name;
 use super::pem::{self, Kind, PemError};
 use super::public_key::UnfitKey;
 use super::signature::{SignatureError, Signed};
-use super::{CryptoError, Name, NameError, PrivateKey, PublicKey, Subject, der, template};
+use super::{
+    CryptoError, Name, NameError, PrivateKey, Profile, PublicKey, Subject, der, quote, template,
+};
 
 /// A request whose sender has proved that it holds a sound key.
 #[derive(Clone, Debug)]
@@ -17,6 +19,10 @@ pub struct Csr {
     /// A bad name matters only if the caller gives no names of its own.
     names: Result<Vec<Name>, CsrNameError>,
     has_other_names: bool,
+    common_name: Option<String>,
+    has_other_subject_parts: bool,
+    asks_to_be_ca: bool,
+    asks_for_client_use: bool,
 }
 
 impl Csr {
@@ -31,7 +37,9 @@ impl Csr {
         match (requests.next(), requests.next()) {
             (Some(request), None) => Self::from_der(&request.decode()?),
             (Some(_), Some(_)) => Err(CsrError::Several),
-            (None, _) => Err(Kind::found_in(text).map_or(CsrError::Missing, CsrError::Other)),
+            (None, _) => {
+                Err(Kind::found_in(text.as_bytes()).map_or(CsrError::Missing, CsrError::Other))
+            }
         }
     }
 
@@ -51,9 +59,44 @@ impl Csr {
         self.names.clone()
     }
 
-    /// Whether it asks for a URI, an email address or another kind of name that is never issued.
-    pub fn has_other_names(&self) -> bool {
-        self.has_other_names
+    /// What it asks for and a certificate of that profile lacks, in a sentence each.
+    pub fn left_out_of(&self, profile: &Profile) -> Vec<String> {
+        let is_missing = |name: &Name| !profile.names.contains(name);
+        let mut missing: Vec<_> = self.names.iter().flatten().filter(|it| is_missing(it)).collect();
+        let mut findings = Vec::new();
+        if let Some(common_name) = &self.common_name {
+            let name = common_name.parse::<Name>().ok();
+            missing.retain(|listed| Some(*listed) != name.as_ref());
+            findings.extend(name.as_ref().is_none_or(is_missing).then(|| {
+                let name = quote(common_name);
+                format!(
+                    "the CSR's common name {name} was left out: if it is a host, list it as a name"
+                )
+            }));
+        }
+        findings.extend(missing.first().map(|first| {
+            let count = missing.len();
+            format!(
+                "{count} of the CSR's names, such as {first}, gave way to the names that were given"
+            )
+        }));
+        let fixed = [
+            (
+                self.has_other_names,
+                "the CSR's names other than DNS names and addresses were left out",
+            ),
+            (
+                self.has_other_subject_parts,
+                "the CSR's subject, apart from its common name, was left out",
+            ),
+            (self.asks_to_be_ca, "the CSR asks for CA:TRUE, which was left out: this is a leaf"),
+            (
+                self.asks_for_client_use && !profile.usages.include_client(),
+                "the CSR asks for client authentication, which was left out: ask for it in the request",
+            ),
+        ];
+        findings.extend(fixed.into_iter().filter(|(applies, _)| *applies).map(|(_, it)| it.into()));
+        findings
     }
 
     /// Reads field by field, so that an odd attribute that is of no use here cannot fail the request.
@@ -67,27 +110,47 @@ impl Csr {
         key.check()?;
         signed.verify(&key)?;
 
-        let asked = match attributes {
+        let extensions = match attributes {
             [] => Vec::new(),
-            [attributes] => alternative_names(attributes).ok_or(CsrError::Malformed)?,
+            [attributes] => requested_extensions(attributes).ok_or(CsrError::Malformed)?,
             _ => return Err(CsrError::Malformed),
         };
+        let asked = alternative_names(&extensions).ok_or(CsrError::Malformed)?;
+        let subject = X509Name::from_der(subject).ok().map(|(_, subject)| subject);
+        let common_names = subject.iter().flat_map(X509Name::iter_common_name);
+        let common_name = common_names.last().map(der::attribute_text);
+        let parts = subject.iter().flat_map(X509Name::iter_attributes).count();
+
         let has_other_names = asked.iter().any(Option::is_none);
         let mut names: Vec<_> =
             asked.into_iter().flatten().map(|name| name.map_err(CsrNameError::Listed)).collect();
         if names.is_empty() {
-            let (_, subject) = X509Name::from_der(subject).map_err(|_| CsrError::Malformed)?;
-            let common_name = subject.iter_common_name().last().map(der::attribute_text);
-            names.extend(common_name.map(|name| name.parse().map_err(CsrNameError::Common)));
+            names.extend(common_name.iter().map(|name| name.parse().map_err(CsrNameError::Common)));
         }
-        Ok(Self { key, names: names.into_iter().collect(), has_other_names })
+        let mut csr = Self {
+            key,
+            names: names.into_iter().collect(),
+            has_other_names,
+            has_other_subject_parts: parts > usize::from(common_name.is_some()),
+            common_name,
+            asks_to_be_ca: false,
+            asks_for_client_use: false,
+        };
+        for (_, extension) in extensions.iter().filter_map(|it| X509Extension::from_der(it).ok()) {
+            match extension.parsed_extension() {
+                ParsedExtension::BasicConstraints(basic) => csr.asks_to_be_ca = basic.ca,
+                ParsedExtension::ExtendedKeyUsage(it) => csr.asks_for_client_use = it.client_auth,
+                _ => {}
+            }
+        }
+        Ok(csr)
     }
 }
 
 /// Each is `None` unless it is a DNS name or an address.
-fn alternative_names(attributes: &[u8]) -> Option<Vec<Option<Result<Name, NameError>>>> {
+fn alternative_names(extensions: &[&[u8]]) -> Option<Vec<Option<Result<Name, NameError>>>> {
     let mut names = Vec::new();
-    for extension in requested_extensions(attributes)? {
+    for extension in extensions {
         let (_, kind) = Oid::from_der(der::children(extension)?.first()?).ok()?;
         if kind != OID_X509_EXT_SUBJECT_ALT_NAME {
             continue;

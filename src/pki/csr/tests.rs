@@ -163,3 +163,26 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn all_that_a_certificate_leaves_out_of_its_request_is_named() {
+    let shop = Workshop::new();
+    shop.run("openssl ecparam -genkey -name prime256v1 -out key");
+    let names = crate::pki::Names::new(["a.test".parse().unwrap()]).unwrap();
+    let profile = Profile::server(names, jiff::SignedDuration::ZERO);
+    for (options, expected) in [
+        ("-subj /CN=A.test -addext subjectAltName=DNS:a.test", None),
+        ("-subj /CN=web.test -addext subjectAltName=DNS:a.test", Some("common name \"web.test\"")),
+        ("-subj /CN=web.test", Some("common name \"web.test\"")),
+        ("-subj /CN=a.test -addext subjectAltName=DNS:b.test", Some("such as b.test")),
+        ("-subj /CN=a.test -addext subjectAltName=URI:spiffe://a", Some("other than DNS names")),
+        ("-subj /O=shop/CN=a.test", Some("subject, apart from")),
+        ("-subj /CN=a.test -addext basicConstraints=CA:TRUE", Some("CA:TRUE")),
+        ("-subj /CN=a.test -addext extendedKeyUsage=clientAuth", Some("client authentication")),
+    ] {
+        let request = shop.run(&format!("openssl req -new -key key {options}"));
+        let found = Csr::parse(&request).unwrap().left_out_of(&profile);
+        assert_eq!(found.len(), usize::from(expected.is_some()), "{options}: {found:?}");
+        assert!(found.concat().contains(expected.unwrap_or_default()), "{options}: {found:?}");
+    }
+}

@@ -72,7 +72,7 @@ fn openshifts_certificates_of_one_subject_stay_together() {
     assert!(matches!(&rotated.warnings[..], [only] if only.contains("cRLSign")));
 
     let roots = read_roots(&shop.read("back.crt tls.crt"), Timestamp::now()).unwrap();
-    assert_eq!(roots, [certificates(&shop, "ca-bundle.crt")]);
+    assert_eq!(roots, (certificates(&shop, "ca-bundle.crt"), Vec::new()));
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn what_would_not_verify_is_refused_with_its_cause() {
         ("basicConstraints=CA:TRUE,pathlen:1", "path length"),
         ("basicConstraints=CA:TRUE\nkeyUsage=cRLSign", "keyCertSign"),
         ("basicConstraints=CA:TRUE\nextendedKeyUsage=codeSigning", "serverAuth"),
-        ("basicConstraints=CA:TRUE\n1.2.3.4=critical,DER:0500", "critical extension"),
+        ("basicConstraints=CA:TRUE\n1.2.3.4=critical,DER:0500", "1.2.3.4 as critical"),
         (
             "basicConstraints=CA:TRUE\nnameConstraints=permitted;dirName:dn\n[dn]\nO=corp",
             "name constraints",
@@ -131,5 +131,61 @@ fn the_trial_leaf_finds_a_name_within_every_constraint() {
     shop.certificate("root", "/CN=root", None, &within("example"));
     shop.certificate("ca", "/CN=ca", Some("root"), &within(".shop.example"));
     let warnings = import(&shop, "ca.key ca.crt root.crt").unwrap().warnings;
-    assert_eq!(warnings.iter().filter(|warning| warning.contains("name constraints")).count(), 2);
+    let count = |text| warnings.iter().filter(|warning| warning.contains(text)).count();
+    assert_eq!((count("has name constraints"), count("no Service can get its Secret")), (2, 1));
+
+    shop.certificate("root", "/CN=root", None, &within("shop.svc"));
+    assert!(!import(&shop, "root.key root.crt").unwrap().warnings.concat().contains("Service"));
+}
+
+#[test]
+fn a_chain_that_only_openssl_accepts_is_refused_by_certificate_and_property() {
+    let shop = hierarchy();
+    let refused = |files, subject, cause| {
+        shop.run("openssl verify -CAfile root.crt -untrusted policy.crt ca.crt");
+        let error = import(&shop, files).unwrap_err().to_string();
+        assert!(error.contains(subject) && error.contains(cause), "{error}");
+    };
+    let all = "ca.key ca.crt policy.crt root.crt";
+    for (extension, cause) in [
+        ("certificatePolicies=critical,1.2.3.4", "certificatePolicies as critical"),
+        ("inhibitAnyPolicy=critical,0", "as critical"),
+        ("nameConstraints=excluded;dirName:dn\n[dn]\nO=other", "dirName"),
+        ("nameConstraints=permitted;DNS:example,excluded;DNS:*.example", "name constraint"),
+    ] {
+        shop.certificate("policy", "/CN=policy", Some("root"), &format!("{CA}\n{extension}"));
+        refused(all, "\"CN=policy\"", cause);
+    }
+
+    shop.write("twin.key", shop.read("root.key"));
+    shop.certificate("twin", "/CN=ROOT", None, CA);
+    shop.certificate("policy", "/CN=policy", Some("twin"), CA);
+    refused(all, "\"CN=policy\"", "another string encoding or case");
+
+    shop.certificate("policy", "/CN=policy", Some("root"), CA);
+    shop.certificate("root", "/CN=root", None, "keyUsage=keyCertSign,cRLSign");
+    let error = import(&shop, all).unwrap_err().to_string();
+    assert!(error.contains("\"CN=root\"") && error.contains("no basic constraints"), "{error}");
+    shop.write("extensions", "basicConstraints=critical,CA:TRUE");
+    shop.run("openssl x509 -in root.crt -key root.key -days 3650 -extfile extensions -out new.crt");
+    import(&shop, "ca.key ca.crt policy.crt new.crt").unwrap();
+}
+
+#[test]
+fn a_root_that_is_left_out_of_anything_is_named() {
+    let shop = hierarchy();
+    shop.run("openssl ecparam -genkey -name prime256v1 -param_enc explicit -out odd.key");
+    shop.certificate("odd", "/CN=odd", None, CA);
+    shop.run("openssl x509 -in root.crt -key root.key -days 1 -out short.crt");
+    let later = Timestamp::now() + SignedDuration::from_hours(48);
+    let (roots, warnings) = read_roots(&shop.read("short.crt odd.crt"), later).unwrap();
+    assert_eq!(roots, certificates(&shop, "odd.crt"));
+    let [expired, odd] = &warnings[..] else { panic!("{warnings:?}") };
+    assert!(expired.contains("\"CN=root\" expired") && odd.contains("truststore.p12"));
+
+    shop.run("openssl ec -in odd.key -param_enc named_curve -out named.key");
+    let error = import(&shop, "odd.crt named.key").unwrap_err().to_string();
+    assert!(error.contains("certificate again"), "{error}");
+    shop.run("openssl x509 -in odd.crt -key named.key -out again.crt");
+    import(&shop, "again.crt named.key").unwrap();
 }

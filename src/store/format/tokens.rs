@@ -53,6 +53,10 @@ pub struct Token {
     pub(super) salt: Option<Hex<16>>,
     #[serde(default)]
     pub(super) rate: Option<String>,
+    #[serde(default)]
+    pub(super) old_secret: Option<(Hex<32>, Instant)>,
+    #[serde(default)]
+    pub revision: u64,
 }
 
 impl Stored for Token {
@@ -83,6 +87,8 @@ impl From<&policy::Token> for Token {
             expires_at: token.expires_at.map(Instant),
             salt: token.salt.map(Hex),
             rate: token.rate.map(|rate| rate.to_string()),
+            old_secret: token.old_secret.map(|(hash, end)| (Hex(hash), Instant(end))),
+            revision: token.revision,
         }
     }
 }
@@ -101,6 +107,8 @@ impl TryFrom<Token> for policy::Token {
             expires_at: token.expires_at.map(|time| time.0),
             salt: token.salt.map(|salt| salt.0),
             rate: token.rate.map(|rate| rate.parse()).transpose().map_err(StoreError::damaged)?,
+            old_secret: token.old_secret.map(|(hash, end)| (hash.0, end.0)),
+            revision: token.revision,
         })
     }
 }

@@ -1,8 +1,6 @@
 //! Runs the steps in `migrations/postgres`. A store's format is the number of steps it has had.
 
-use sqlx::{Row, query};
-
-use super::link::Link;
+use super::{link::Link, query::query};
 use crate::store::{Result, StoreError};
 
 pub const STEPS: &[&str] = &[
@@ -41,8 +39,10 @@ pub async fn format(link: &mut Link) -> Result<u32> {
     if link.fetch(exists).await?.is_empty() {
         return Ok(0);
     }
-    let row = link.fetch_one(query("SELECT coalesce(max(format), 0) FROM ca_migrations")).await?;
-    Ok(row.try_get::<i32, _>(0)?.cast_unsigned())
+    let row = link
+        .fetch_one(query("SELECT coalesce(max(format), 0) AS format FROM ca_migrations"))
+        .await?;
+    Ok(row.try_get::<i32>("format")?.cast_unsigned())
 }
 
 /// A missing control row is damage, and so counts.

@@ -1,10 +1,14 @@
 //! The backend for several replicas.
 
+mod connection;
 pub(super) mod link;
 pub(super) mod migrations;
+mod options;
+mod query;
 mod rows;
 mod snapshot;
 mod staging;
+mod tls;
 mod witness;
 mod writer;
 
@@ -18,11 +22,6 @@ use std::{
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use sqlx::{
-    PgPool, Row,
-    postgres::{PgConnectOptions, PgListener, PgRow},
-    query,
-};
 use tokio::sync::Notify;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -30,11 +29,14 @@ use tokio_util::{
 };
 
 use self::{
-    link::{Link, Query},
+    connection::Connection,
+    link::{CONNECT_TIMEOUT, Link, Pool},
+    query::{Query, query},
+    rows::Row,
     witness::{HISTORY, Witness, select_control},
 };
 pub use self::{
-    link::{describe, options},
+    options::{Options, options},
     staging::PostgresStaging,
 };
 use super::{
@@ -51,7 +53,7 @@ use crate::{
 pub const KIND: &str = "postgres";
 
 pub struct Postgres {
-    pool: PgPool,
+    pool: Arc<Pool>,
     changed: Arc<Notify>,
     listener: AbortOnDropHandle<()>,
     listener_ended: CancellationToken,
@@ -62,8 +64,8 @@ pub struct Postgres {
     replica: i64,
 }
 
-pub async fn holds_ca(options: PgConnectOptions) -> Result<bool> {
-    let mut link = Link::first(&link::pool(options)).await?;
+pub async fn holds_ca(options: Options) -> Result<bool> {
+    let mut link = Link::first(&Pool::new(options)).await?;
     Ok(match migrations::format(&mut link).await? as usize {
         0 => false,
         format if format > migrations::STEPS.len() => true,
@@ -72,8 +74,8 @@ pub async fn holds_ca(options: PgConnectOptions) -> Result<bool> {
 }
 
 impl Postgres {
-    pub async fn open(options: PgConnectOptions) -> Result<Self> {
-        let pool = link::pool(options);
+    pub async fn open(options: Options) -> Result<Self> {
+        let pool = Pool::new(options);
         let mut link = Link::first(&pool).await?.patient().await?;
         // A replica that is paused while it starts must not keep the others from starting.
         link.begin(
@@ -86,7 +88,7 @@ impl Postgres {
         Self::new(pool)
     }
 
-    fn new(pool: PgPool) -> Result<Self> {
+    fn new(pool: Arc<Pool>) -> Result<Self> {
         let (changed, listener_ended) = (Arc::new(Notify::new()), CancellationToken::new());
         let listening = listen(pool.clone(), changed.clone(), listener_ended.clone().drop_guard());
         Ok(Self {
@@ -120,7 +122,7 @@ impl Postgres {
         Ok(())
     }
 
-    async fn control_row(&self, link: &mut Link, whole: bool) -> Result<PgRow> {
+    async fn control_row(&self, link: &mut Link, whole: bool) -> Result<Row> {
         let select = self.witness.bind(select_control!(
             "CASE WHEN $5 THEN authorities END AS authorities,
              CASE WHEN $5 THEN tokens END AS tokens,
@@ -135,24 +137,30 @@ impl Postgres {
         Ok(row)
     }
 
-    fn expect_intact(&self, row: &PgRow) -> Result<()> {
+    fn expect_intact(&self, row: &Row) -> Result<()> {
         self.witness.check(row)?.then_some(()).ok_or(StoreError::WentBack)
     }
 
-    async fn select<T>(&self, query: Query<'_>, read: fn(&PgRow) -> Result<T>) -> Result<Vec<T>> {
+    async fn select<T>(&self, query: Query, read: fn(&Row) -> Result<T>) -> Result<Vec<T>> {
         self.link().await?.fetch(query).await?.iter().map(read).collect()
     }
 }
 
 /// Passes on notifications, and adds one after each gap in which some may have been missed.
-async fn listen(pool: PgPool, changed: Arc<Notify>, _running: DropGuard) {
+async fn listen(pool: Arc<Pool>, changed: Arc<Notify>, _running: DropGuard) {
     loop {
-        if let Ok(mut listener) = PgListener::connect_with(&pool).await
-            && listener.listen(writer::CHANNEL).await.is_ok()
-        {
-            changed.notify_one();
-            while listener.try_recv().await.is_ok() {
+        let listening = async {
+            let connection = Connection::open(&pool.options).await.ok()?;
+            connection.client.batch_execute(&format!("LISTEN {}", writer::CHANNEL)).await.ok()?;
+            Some(connection)
+        };
+        if let Ok(Some(mut connection)) = tokio::time::timeout(CONNECT_TIMEOUT, listening).await {
+            loop {
                 changed.notify_one();
+                tokio::select! {
+                    () = connection.notified.notified() => {}
+                    _ = &mut connection.driver => break,
+                }
             }
         }
         // The outage itself is reported by the calls that it fails.
@@ -262,8 +270,8 @@ impl Backend for Postgres {
              FROM ca_control",
         );
         let row = self.link().await?.fetch_one(select.bind(bigint(version)).bind(HISTORY)).await?;
-        let serials: Vec<[u8; _]> = row.try_get("serials")?;
-        Ok(row.try_get::<bool, _>("is_known")?.then(|| serials.into_iter().map(Serial).collect()))
+        let serials = rows::arrays(&row, "serials")?;
+        Ok(row.try_get::<bool>("is_known")?.then(|| serials.into_iter().map(Serial).collect()))
     }
 
     async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>> {
@@ -293,8 +301,7 @@ impl Backend for Postgres {
 
     async fn close(&self) {
         self.listener.abort();
-        // Saying goodbye is a courtesy, not worth waiting for a database that is away.
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.pool.close()).await;
+        self.pool.close();
     }
 
     async fn control_for_repair(&self) -> Result<format::Control> {
@@ -340,7 +347,7 @@ impl Backend for Postgres {
 
     async fn shared(&self) -> Result<Option<PublisherReport>> {
         // A report that another version wrote and this one cannot read is as good as none.
-        let read = |row: &PgRow| Ok(serde_json::from_slice(row.try_get("report")?).ok());
+        let read = |row: &Row| Ok(serde_json::from_slice(row.try_get("report")?).ok());
         Ok(self.select(query("SELECT report FROM ca_publication"), read).await?.pop().flatten())
     }
 }

@@ -1,9 +1,8 @@
 //! Reads the whole store in one transaction.
 
 use futures::{StreamExt, stream};
-use sqlx::query;
 
-use super::{link::Link, rows};
+use super::{link::Link, query::query, rows};
 use crate::{
     pki::KeyId,
     store::{

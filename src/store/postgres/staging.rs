@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sqlx::{postgres::PgConnectOptions, query};
 
 use super::{
-    Postgres,
-    link::{self, Link},
-    migrations, writer,
+    Options, Postgres,
+    link::{Link, Pool},
+    migrations,
+    query::query,
+    writer,
 };
 use crate::store::{
     Result, StoreError,
@@ -20,12 +21,12 @@ use crate::store::{
 /// A restore in progress. The tables are made in its transaction too, so a failure leaves none.
 pub struct PostgresStaging {
     link: Link,
-    options: PgConnectOptions,
+    options: Options,
 }
 
 impl PostgresStaging {
-    pub async fn begin(options: PgConnectOptions) -> Result<Self> {
-        let pool = link::pool(options.clone());
+    pub async fn begin(options: Options) -> Result<Self> {
+        let pool = Pool::new(options.clone());
         let mut link = Link::first(&pool).await?.patient().await?;
         // Held past the commit, until `publish`: replicas that see the CA still wait to open it.
         link.fetch(query("SELECT pg_advisory_lock($1)").bind(migrations::OPENING_LOCK)).await?;
@@ -33,7 +34,7 @@ impl PostgresStaging {
         migrations::run(&mut link, migrations::STEPS).await?;
         link.run("LOCK ca_control IN EXCLUSIVE MODE").await?;
         if migrations::is_founded(&mut link).await? {
-            return Err(StoreError::Occupied(link::describe(&options)));
+            return Err(StoreError::Occupied(options.to_string()));
         }
         Ok(Self { link, options })
     }
@@ -48,7 +49,7 @@ impl Staging for PostgresStaging {
     async fn open(&mut self, control: format::Control) -> Result<Arc<dyn Backend>> {
         writer::apply(&mut self.link, control.into()).await?;
         self.link.commit().await?;
-        Ok(Arc::new(Postgres::new(link::pool(self.options.clone()))?))
+        Ok(Arc::new(Postgres::new(Pool::new(self.options.clone()))?))
     }
 
     async fn publish(mut self: Box<Self>) -> Result<()> {

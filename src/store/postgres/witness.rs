@@ -2,9 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::{Mutex, MutexGuard};
-use sqlx::{Row, postgres::PgRow};
 
-use super::link::Query;
+use super::{query::Query, rows::Row};
 use crate::{pki::Serial, store::Result};
 
 /// How many changes `ca_history` keeps. A replica that has missed more takes the database's word.
@@ -13,7 +12,7 @@ pub const HISTORY: i64 = 100_000;
 /// A query of `ca_control` that also tells whether the witnesses are still there, from `$1` to `$4`.
 macro_rules! select_control {
     ($columns:literal) => {
-        sqlx::query(concat!(
+        query(concat!(
             "SELECT ca_control.version, authorities_version, revocations, frozen, restored, gap,
                     latest.version AS latest_version, latest.nonce AS latest_nonce,
                     ($1 = 0 OR EXISTS (SELECT FROM ca_history WHERE version = $1 AND nonce = $2)
@@ -41,7 +40,7 @@ pub struct Seen {
 }
 
 impl Witness {
-    pub fn bind<'a>(&self, select: Query<'a>) -> Query<'a> {
+    pub fn bind(&self, select: Query) -> Query {
         let Seen { change: (version, nonce), record } = *self.seen();
         // A record near its end may be pruned, by a replica whose clock is ahead.
         let soon = Timestamp::now() + SignedDuration::from_mins(1);
@@ -50,7 +49,7 @@ impl Witness {
     }
 
     /// Whether a row of [`select_control`] has all that was seen. If so, its own change is seen too.
-    pub fn check(&self, row: &PgRow) -> Result<bool> {
+    pub fn check(&self, row: &Row) -> Result<bool> {
         let intact = row.try_get("intact")?;
         let version: Option<i64> = row.try_get("latest_version")?;
         if intact && let Some(change) = version.zip(row.try_get("latest_nonce")?) {

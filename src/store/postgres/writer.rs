@@ -3,11 +3,11 @@
 use std::{collections::HashSet, hash::Hash};
 
 use jiff::Timestamp;
-use sqlx::{Row, postgres::PgRow, query};
 
 use super::{
     link::Link,
-    rows,
+    query::query,
+    rows::{self, Row},
     witness::{HISTORY, Seen, Witness, select_control},
 };
 use crate::{
@@ -45,7 +45,7 @@ pub async fn commit(link: &mut Link, witness: &Witness, group: Group) -> Result<
         .bind(group.keys().map(|key| key.0).collect::<Vec<_>>())
         .bind(group.revocations().map(|serial| serial.0).collect::<Vec<_>>());
     let row = link.fetch_one(facts).await?;
-    let tokens = row.try_get::<Option<&[u8]>, _>("tokens")?.map(format::decode).transpose()?;
+    let tokens = row.try_get::<Option<&[u8]>>("tokens")?.map(format::decode).transpose()?;
     let went_back = !witness.check(&row)?;
     let (writes, outcomes) = group.decide(Facts {
         head: rows::head(&row)?,
@@ -192,9 +192,9 @@ fn column<'a, T, V>(items: &'a [T], value: impl Fn(&'a T) -> Result<V>) -> Resul
 }
 
 fn set<const N: usize, T: Eq + Hash>(
-    row: &PgRow,
+    row: &Row,
     column: &str,
     wrap: fn([u8; N]) -> T,
 ) -> Result<HashSet<T>> {
-    Ok(row.try_get::<Vec<[u8; N]>, _>(column)?.into_iter().map(wrap).collect())
+    Ok(rows::arrays(row, column)?.into_iter().map(wrap).collect())
 }

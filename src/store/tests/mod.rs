@@ -156,6 +156,8 @@ pub fn token(name: &str) -> Token {
         created_at: at(1),
         expires_at: Some(at(2)),
         salt: Some([3; 16]),
+        old_secret: None,
+        revision: 0,
         rate: "5/1h".parse().ok(),
     }
 }

@@ -1,15 +1,15 @@
 //! What only PostgreSQL has: other replicas, and a database that can be away.
 
-use std::{
-    fs,
-    os::unix::fs::{MetadataExt, PermissionsExt},
-};
-
 use futures::FutureExt;
-use sqlx::{Connection, Executor, PgConnection};
 
 use super::*;
-use crate::{rotation::PublisherReport, store::postgres::migrations::STEPS};
+use crate::{
+    rotation::PublisherReport,
+    store::postgres::{
+        link::{Link, Pool},
+        migrations::STEPS,
+    },
+};
 
 #[tokio::test]
 async fn replicas_that_start_together_agree_on_one_root_and_hear_of_changes() {
@@ -50,10 +50,10 @@ async fn a_leaf_that_waits_behind_a_change_of_authorities_is_refused() {
     let mut ca = Fixture::new(Site::postgres()).await;
     let Location::Postgres { url, password } = &ca.site.location else { unreachable!() };
     let options = postgres::options(url, password.as_ref()).unwrap();
-    let mut rival = PgConnection::connect_with(&options).await.unwrap();
+    let mut rival = Link::new(&Pool::new(options)).await.unwrap().patient().await.unwrap();
     let change =
         "BEGIN; LOCK ca_control IN EXCLUSIVE MODE; UPDATE ca_control SET authorities_version = 2";
-    rival.execute(change).await.unwrap();
+    rival.begin(change).await.unwrap();
 
     let leaf = issue(&ca.record(&["a.test"], "a", 0, 100));
     let database = &*ca.site.database();
@@ -61,7 +61,7 @@ async fn a_leaf_that_waits_behind_a_change_of_authorities_is_refused() {
         let waiting =
             async || database.sql("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1";
         eventually("the leaf waits for the lock", waiting).await;
-        rival.execute("COMMIT").await.unwrap();
+        rival.commit().await.unwrap();
     };
     assert_eq!(tokio::join!(ca.store.commit(leaf), release).0, Err(StoreError::Stale));
 }
@@ -70,8 +70,8 @@ async fn a_leaf_that_waits_behind_a_change_of_authorities_is_refused() {
 async fn a_paused_replica_does_not_hold_up_a_rotation() {
     let ca = Fixture::new(Site::postgres()).await;
     let Location::Postgres { url, password } = &ca.site.location else { unreachable!() };
-    let pool = postgres::link::pool(postgres::options(url, password.as_ref()).unwrap());
-    let mut paused = postgres::link::Link::new(&pool).await.unwrap();
+    let pool = Pool::new(postgres::options(url, password.as_ref()).unwrap());
+    let mut paused = Link::new(&pool).await.unwrap();
     paused.begin("BEGIN; LOCK ca_control IN ROW SHARE MODE").await.unwrap();
 
     ca.apply(set_roots(&rotated(&ca.roots), 1)).await.unwrap();
@@ -105,8 +105,8 @@ async fn a_store_of_each_format_opens_and_a_newer_one_does_not() {
     for format in 0..=STEPS.len() {
         site.database().sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
         let Location::Postgres { url, password } = &site.location else { unreachable!() };
-        let pool = postgres::link::pool(postgres::options(url, password.as_ref()).unwrap());
-        let mut link = postgres::link::Link::new(&pool).await.unwrap();
+        let pool = Pool::new(postgres::options(url, password.as_ref()).unwrap());
+        let mut link = Link::new(&pool).await.unwrap();
         postgres::migrations::run(&mut link, &STEPS[..format]).await.unwrap();
 
         let store = Store::open(&site.location, &seal).await.unwrap();
@@ -127,15 +127,12 @@ async fn tls_is_verified_and_a_wrong_password_is_named_but_not_shown() {
     let root = TestCa::new();
     let (leaf, key) = root.leaf(&["127.0.0.1"], now - hour, now + hour);
     let database = ca.site.database();
-    let owner = fs::metadata(database.file("data")).unwrap().uid();
     for (file, pem) in [
         ("root.crt", root.certificate.to_pem()),
         ("data/server.crt", leaf.to_pem()),
         ("data/server.key", key.to_pem().to_string()),
     ] {
-        fs::write(database.file(file), pem).unwrap();
-        fs::set_permissions(database.file(file), fs::Permissions::from_mode(0o600)).unwrap();
-        std::os::unix::fs::chown(database.file(file), Some(owner), None).unwrap();
+        database.put(file, pem);
     }
     database.resume(&["ssl=on"]);
 

@@ -5,7 +5,7 @@ use std::{env, fs, path::Path};
 use super::client::finish;
 use crate::harness::{Run, Service, tool};
 
-const API: &str = include_str!("../../../docs/api.md");
+const API: &str = include_str!("../../../docs/reference/api.md");
 
 /// Every method that reflection lists, as `Service/Method`.
 pub fn methods(service: &Service) -> Vec<String> {

@@ -9,4 +9,5 @@ pub mod monitoring;
 pub mod openssl;
 mod overload;
 mod process;
+mod protocol;
 mod roots;

@@ -62,7 +62,7 @@ fn the_metrics_follow_what_happens_and_are_all_in_the_manual() {
     }
     assert!(seen["store_size_bytes"] > 0.0 && seen["issue_duration_seconds_count"] >= 2.0);
 
-    let manual = include_str!("../../../docs/monitoring.md");
+    let manual = include_str!("../../../docs/reference/monitoring.md");
     for series in seen.keys().filter(|series| !series.starts_with("issue_duration_seconds_")) {
         let name = series.split('{').next().unwrap();
         assert!(manual.contains(&format!("| `{name}` |")), "{name} is not in the manual");

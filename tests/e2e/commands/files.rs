@@ -1,7 +1,7 @@
 //! Files as people save them.
 
 use super::{cli, json, openssl, read, says, write};
-use crate::harness::{Run, Service};
+use crate::harness::{Run, Service, tool};
 
 #[test]
 fn a_file_means_the_same_however_it_was_saved() {
@@ -33,4 +33,38 @@ fn a_file_means_the_same_however_it_was_saved() {
     assert!(!refusal.contains(&service.admin_token()));
     write(&service, "huge", vec![b'a'; 2 << 20]);
     says(cli(&service, "bundle --ca-file huge").failure(), "larger than 1 MiB");
+}
+
+#[test]
+fn a_ca_is_taken_as_pfx_p7b_or_encrypted_key() {
+    let service = Service::start(&[]);
+    let root = "req -x509 -newkey rsa:2048 -days 900 -subj /CN=corp -addext keyUsage=keyCertSign";
+    for line in [
+        &format!("{root} -passout pass:word -keyout locked.key -out corp.crt"),
+        "pkcs12 -export -in corp.crt -inkey locked.key -passin pass:word -passout pass:word -out pfx",
+        "crl2pkcs7 -nocrl -certfile corp.crt -outform DER -out p7b",
+    ] {
+        openssl(&service, line).ok();
+    }
+    write(&service, "pass", "word\r\n");
+    write(&service, "wrong", "other");
+    for files in ["--cert pfx", "--cert p7b --key locked.key", "--cert corp.crt --key pfx"] {
+        let import = |more| cli(&service, &format!("import --dry-run {files}{more}"));
+        says(import(" --passphrase-file pass").ok(), "CN=corp");
+        says(import(" --passphrase-file wrong").failure(), "does not open it");
+        says(import("").failure(), "--passphrase-file");
+    }
+    let mut from_variable = service.command(&["import", "--dry-run", "--cert", "pfx"]);
+    from_variable.args(["--passphrase-env", "PASS"]).env("PASS", "word").run().ok();
+    // `script` gives it a terminal to ask at.
+    let line = format!("{} import --dry-run --cert pfx", env!("CARGO_BIN_EXE_service-ca"));
+    let mut at_terminal = tool("script");
+    at_terminal.current_dir(service.dir()).args(["-qec", &line, "/dev/null"]);
+    says(at_terminal.feed("word\n").ok(), "Would import");
+
+    let initial = || Service::builder().arg("--initial-cert").arg(service.dir().join("pfx"));
+    initial().spawn().wait_for_log("--initial-passphrase-file");
+    let started =
+        initial().arg("--initial-passphrase-file").arg(service.dir().join("pass")).start();
+    assert_eq!(started.bundle(), read(&service, "corp.crt"));
 }

@@ -5,7 +5,9 @@ mod doctor;
 mod everyday;
 mod files;
 mod library;
+mod questions;
 mod roots;
+mod tokens;
 mod trust;
 
 use std::{fs, path::Path};

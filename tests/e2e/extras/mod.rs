@@ -2,6 +2,7 @@
 //! plane.
 
 mod callers;
+mod habits;
 mod managed_webhooks;
 mod trust_bundles;
 mod workloads;

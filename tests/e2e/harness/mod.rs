@@ -19,6 +19,6 @@ pub use objects::decoded;
 pub use process::{Process, free_port};
 pub use service::{Refusal, Service, ServiceBuilder};
 pub use tls::trusting;
-pub use tool::{Output, Run, binary, locate, run, tool};
+pub use tool::{Output, Run, binary, run, tool};
 pub use wait::{eventually, throughout};
 pub use webhook::Webhook;

@@ -41,7 +41,7 @@ pub fn tool(program: impl AsRef<Path>) -> Command {
 
 /// Where a program is on `PATH`.
 #[track_caller]
-pub fn locate(program: impl AsRef<Path>) -> PathBuf {
+fn locate(program: impl AsRef<Path>) -> PathBuf {
     let program = program.as_ref();
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.is_file());

@@ -1,11 +1,11 @@
 //! Installing: `service-ca manifests`, `deploy/` and the recipes in the manual.
 
 mod applying;
-mod kubelet;
+mod installer;
 mod monitoring;
 mod package;
-mod pod;
 mod printing;
+mod release;
 mod rights;
 
 use std::{
@@ -53,11 +53,4 @@ fn each(array: &Value) -> &[Value] {
 #[track_caller]
 fn text(string: &Value) -> &str {
     string.as_str().unwrap()
-}
-
-/// The shell commands in the first block under a heading of the installation manual.
-fn recipe(heading: &str) -> String {
-    let manual = read("docs/install.md");
-    let (_, section) = manual.split_once(&format!("# {heading}\n")).unwrap();
-    section.split("```").nth(1).unwrap().strip_prefix("sh\n").unwrap().into()
 }

@@ -9,16 +9,11 @@ use crate::harness::{Run, binary, run, tool};
 
 #[test]
 fn the_committed_yaml_is_what_the_code_prints() {
-    let all = manifests("");
-    let crd = all.split("---\n").find(|document| document.contains("\nkind: CustomResourceDef"));
-    for (path, printed) in
-        [("deploy/service-ca.yaml", &*all), ("deploy/helm/service-ca/files/crd.yaml", crd.unwrap())]
-    {
-        if env::var_os("REGENERATE").is_some() {
-            fs::write(repository(path), printed).unwrap();
-        }
-        assert!(read(path) == printed, "{path} is stale: REGENERATE=1 tests/run committed_yaml");
+    let (path, printed) = ("deploy/service-ca.yaml", manifests(""));
+    if env::var_os("REGENERATE").is_some() {
+        fs::write(repository(path), &printed).unwrap();
     }
+    assert!(read(path) == printed, "{path} is stale: REGENERATE=1 tests/run committed_yaml");
     let image = concat!("image: service-ca:", env!("CARGO_PKG_VERSION"), "\n");
     assert!(read("deploy/examples/agent.yaml").contains(image));
 }
@@ -31,9 +26,10 @@ fn the_chart_prints_the_same_objects_for_every_option() {
         (
             "007",
             "--image example/ca:2 --storage-class fast --storage-size 10Gi --initial-secret 123 \
-             --workloads --webhooks-configmap hooks",
+             --workloads --webhooks-configmap hooks --openshift-bundles",
             json!({"image": "example/ca:2", "storage": {"class": "fast", "size": "10Gi"},
-                "initialSecret": "123", "workloads": true, "webhooksConfigMap": "hooks"}),
+                "initialSecret": "123", "workloads": true, "webhooksConfigMap": "hooks",
+                "openshiftBundles": true}),
         ),
         (
             "pki",

@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, fs};
 
 use serde_json::{Value, json};
 
-use super::{WEBHOOKS, each, kubelet::Pod, manifests, parse, pod::start, text, the};
+use super::{WEBHOOKS, each, manifests, parse, text};
 use crate::{
-    harness::{ControlPlane, Run, eventually},
-    keeping::database::{Database, PASSWORD},
+    harness::{ControlPlane, Service, eventually},
+    keeping::{database::Database, replica},
 };
 
 /// A verb, a group and a resource.
@@ -51,28 +51,26 @@ fn every_right_is_used_and_none_is_missing() {
     );
     plane.apply(&printed);
     plane.kubectl(&["delete", "crd", "trustbundles.service-ca.dev"]);
-    let own = |name: &str| json!({"namespace": "service-ca", "name": name});
-    let login = json!({"uri": database.url(), "password": *PASSWORD});
-    plane.create(json!({"kind": "Secret", "metadata": own("db"), "stringData": login}));
-    let hooks = fs::read_to_string(WEBHOOKS).unwrap();
-    plane.create(json!({"kind": "ConfigMap", "metadata": own("hooks"), "data": {"a.yaml": hooks}}));
-    let pod = Pod::create(&plane, &the("Deployment", &printed));
-    let serve = start(&pod);
+    let builder =
+        replica(&database).args(["--watch-namespaces=shop", "--manage-webhooks=hooks.yaml"]);
+    let (file, hooks) = (builder.dir().join("hooks.yaml"), fs::read_to_string(WEBHOOKS).unwrap());
+    fs::write(&file, &hooks).unwrap();
+    let service =
+        builder.arg("--kubeconfig").arg(plane.kubeconfig_of("service-ca", "service-ca")).start();
 
     injection_targets(&plane);
     workloads(&plane);
     a_trust_bundle_that_comes_and_goes(&plane);
-    a_pod_that_calls(&plane, &pod);
+    a_pod_that_calls(&plane, &service);
     for prefix in ["shop-", "renamed-"] {
-        let file = pod.path("/etc/service-ca/webhooks/a.yaml");
-        fs::write(file, hooks.replace("shop-", prefix)).unwrap();
+        fs::write(&file, hooks.replace("shop-", prefix)).unwrap();
         eventually("the managed webhooks exist", || {
             plane.find("ValidatingWebhookConfiguration", &format!("{prefix}advice"))?;
             plane.find("MutatingWebhookConfiguration", &format!("{prefix}defaults"))
         });
     }
     // A new root has to be patched into everything.
-    pod.exec("service-ca", "rotate").run().ok();
+    service.cli(&["rotate"]).ok();
     plane.patch("Secret", "shop/web-tls", json!({"data": {"tls.crt": ""}}));
 
     let mut all = &granted(&printed, "ClusterRole") | &granted(&printed, "Role");
@@ -85,7 +83,7 @@ fn every_right_is_used_and_none_is_missing() {
         let unused = &all - &used;
         if unused.is_empty() { Ok(()) } else { Err(unused) }
     });
-    assert!(serve.terminate().success());
+    assert!(service.terminate().success());
     let forbidden: Vec<_> = plane.requests().into_iter().filter(|one| one.code == 403).collect();
     assert_eq!(forbidden, []);
 }
@@ -132,7 +130,7 @@ fn a_trust_bundle_that_comes_and_goes(plane: &ControlPlane) {
     plane.patch("TrustBundle", "all", json!({"spec": {"target": null}}));
 }
 
-fn a_pod_that_calls(plane: &ControlPlane, ca: &Pod) {
+fn a_pod_that_calls(plane: &ControlPlane, ca: &Service) {
     let web = json!({"namespace": "shop", "name": "web", "labels": {"app": "web"}});
     plane.create(json!({"kind": "ServiceAccount", "metadata": web}));
     plane.create(json!({"kind": "Pod", "metadata": web,
@@ -140,9 +138,8 @@ fn a_pod_that_calls(plane: &ControlPlane, ca: &Pod) {
     let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": "web"});
     let token =
         plane.token("shop", "web", json!({"audiences": ["service-ca"], "boundObjectRef": bound}));
-    fs::write(ca.path("/token"), token).unwrap();
-    let issue = "issue web.shop.svc --token-file /token --out /var/lib/service-ca/tls";
-    ca.exec("service-ca", issue).run().ok();
+    let request = json!({"dns_names": ["web.shop.svc"]});
+    ca.grpcurl_as(Some(&token), "CertificateService/IssueCertificate", request).unwrap();
 }
 
 /// What the service's own roles of one kind allow.

@@ -4,7 +4,7 @@ use std::{
     env,
     fs::{self, File, Permissions},
     net::TcpListener,
-    os::unix::fs::{PermissionsExt, chown},
+    os::unix::fs::{MetadataExt, PermissionsExt, chown},
     path::{Path, PathBuf},
     process::{Child, Command},
     sync::{
@@ -78,6 +78,13 @@ impl Database {
         format!("postgres://ca@127.0.0.1:{}/postgres", self.port)
     }
 
+    /// Puts a file in the server's folder that only the server and root can read.
+    pub fn put(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.file(name), content).unwrap();
+        fs::set_permissions(self.file(name), Permissions::from_mode(0o600)).unwrap();
+        chown(self.file(name), Some(fs::metadata(&self.dir).unwrap().uid()), None).unwrap();
+    }
+
     /// A path in the server's folder.
     pub fn file(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
@@ -119,7 +126,7 @@ impl Database {
     }
 
     /// PostgreSQL refuses to run as root.
-    fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new("setpriv");
         if geteuid().is_root() {
             command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);

@@ -1,6 +1,7 @@
 //! Nothing acknowledged is lost: stores, faults, backups and replicas.
 
 mod backups;
+mod connecting;
 mod crashes;
 pub mod database;
 mod load;

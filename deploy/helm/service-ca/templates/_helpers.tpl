@@ -35,6 +35,7 @@
   "data-dir" "the data is on the pod's volume"
   "manage-webhooks" "set webhooksConfigMap"
   "namespace" "use helm's --namespace"
+  "openshift-bundles" "set openshiftBundles"
   "store" "set storeSecret" }}
 {{- range $flag, $advice := $instead }}
 {{- if hasKey $.Values.serve $flag }}

@@ -1,4 +1,4 @@
-{{/* The pod template. src/cluster/manifests/pod.rs gives the reasons for its settings. */}}
+{{/* The pod template. src/install/pod.rs gives the reasons for its settings. */}}
 {{- define "service-ca.pod" }}
 {{- $labels := include "service-ca.labels" . }}
 {{- $grpcPort := get .Values.serve "listen" | default ":8443" | include "service-ca.port" }}
@@ -42,8 +42,10 @@ spec:
     - {name: SERVICE_CA_HTTP_LISTEN, value: "0.0.0.0:8080"}
     - {name: TMPDIR, value: /var/lib/service-ca}
     {{- if .Values.initialSecret }}
-    - {name: SERVICE_CA_INITIAL_CERT, value: /etc/service-ca/initial/tls.crt}
-    - {name: SERVICE_CA_INITIAL_KEY, value: /etc/service-ca/initial/tls.key}
+    - {name: SERVICE_CA_INITIAL_CERT, value: /etc/service-ca/initial}
+    {{- end }}
+    {{- if .Values.openshiftBundles }}
+    - {name: SERVICE_CA_OPENSHIFT_BUNDLES, value: "true"}
     {{- end }}
     {{- if .Values.webhooksConfigMap }}
     - {name: SERVICE_CA_MANAGE_WEBHOOKS, value: /etc/service-ca/webhooks}

@@ -55,6 +55,11 @@ rules:
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]
+{{- if .Values.openshiftBundles }}
+- apiGroups: [service-ca.dev]
+  resources: [trustbundles]
+  verbs: [create]
+{{- end }}
 {{- if not (get .Values.serve "disable-installer") }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

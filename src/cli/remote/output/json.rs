@@ -78,13 +78,13 @@ messages! {
     AuditEvent { time, actor, action, refused, subject, names, reason, peer, count }
     Authority {
         id, certificate_pem, subject, not_before, not_after, has_unknown_leaves, intermediate,
-        since, rotate_at, cross_signed_by; state
+        since, rotate_at, cross_signed_by, retire_at; state
     }
     Certificate {
         serial, chain_pem, dns_names, ip_addresses, not_before, not_after, renew_at, authority_id,
         requester, revocation, client_auth, issued_at, untrusted
     }
-    CreateTokenResponse { secret, token }
+    CreateTokenResponse { secret, token, warnings }
     GetBundleResponse { bundle_pem, sha256, ca_id, generation }
     GetCertificateResponse { certificate }
     GetStatusResponse {
@@ -99,6 +99,8 @@ messages! {
     RetireAuthorityResponse { authority, live_certificates, live_count, warnings }
     Revocation { revoked_at, revoked_by; reason }
     RevokeCertificateResponse { certificate, others_revoked }
+    RevokeRequesterResponse { revoked }
+    RollTokenResponse { secret, token }
     RotateAuthorityResponse { rotation }
     Rotation {
         authority_id, previous_authority_id, cross_signed, plan, warnings, targets,
@@ -106,7 +108,11 @@ messages! {
         unreachable_count; phase
     }
     TargetKind { kind, targets, current, problem }
-    Token { name, allowed_names, allow_client_auth, created_at, expires_at, rate; role }
+    Token {
+        name, allowed_names, allow_client_auth, created_at, expires_at, rate,
+        old_secret_expires_at; role
+    }
+    UpdateTokenResponse { token, warnings }
 }
 
 #[cfg(test)]

@@ -90,7 +90,7 @@ impl Listing {
             Format::Csv => {}
         }
         if self.cut_short {
-            remark(format_args!("These are the newest {}; --limit 0 prints all.", self.limit));
+            remark(format_args!("These are the first {}; --limit 0 prints all.", self.limit));
         }
         Ok(())
     }

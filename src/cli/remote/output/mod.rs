@@ -3,6 +3,7 @@
 mod escape;
 mod json;
 mod listing;
+mod table;
 pub mod words;
 
 use std::{
@@ -11,12 +12,11 @@ use std::{
     process::ExitCode,
 };
 
-use comfy_table::{Table, presets};
-
 pub use self::{
     escape::plain,
     json::{Json, print_json},
     listing::{Listing, ListingArgs, Row},
+    table::table,
 };
 
 #[derive(clap::Args)]
@@ -66,23 +66,4 @@ pub fn remark(line: impl Display) {
 
 pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
-}
-
-/// Lines up `rows` in columns, below `header` unless that is empty.
-pub fn table<R>(header: &[&str], rows: impl IntoIterator<Item = R>) -> Vec<String>
-where
-    R: IntoIterator<Item: AsRef<str>>,
-{
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING);
-    if !header.is_empty() {
-        table.set_header(header);
-    }
-    for row in rows {
-        table.add_row(row.into_iter().map(|cell| plain(cell.as_ref())));
-    }
-    table.column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
-    });
-    table.lines().map(|line| line.trim_end().to_owned()).collect()
 }

@@ -258,7 +258,7 @@ impl Tracker {
             Ok(Outcome::Current | Outcome::Waiting) | Err(Failure::Refused { .. }) => {}
             Ok(Outcome::Until(at)) => self.reviews.set(key, at),
             Err(Failure::Stale) if !notable => entry.again = Some(Priority::Urgent),
-            Err(Failure::Stale | Failure::Outage(_) | Failure::Retry { .. }) => {
+            Err(Failure::Stale | Failure::Outage { .. } | Failure::Retry { .. }) => {
                 self.retries.set(key, retry_at())
             }
             Err(Failure::Contested) => {

@@ -18,14 +18,16 @@ pub const DEFAULT_KEY: &str = "service-ca.crt";
 /// The ConfigMap in our own namespace that records which CA the cluster has.
 pub const ROOT_CONFIG_MAP: &str = "service-ca-root";
 
+pub const RESOURCES: [Resource; 5] = [
+    Resource::CONFIG_MAP,
+    Resource::VALIDATING_WEBHOOKS,
+    Resource::MUTATING_WEBHOOKS,
+    Resource::CRD,
+    Resource::API_SERVICE,
+];
+
 pub fn start(context: &Context) {
-    for resource in [
-        Resource::CONFIG_MAP,
-        Resource::VALIDATING_WEBHOOKS,
-        Resource::MUTATING_WEBHOOKS,
-        Resource::CRD,
-        Resource::API_SERVICE,
-    ] {
+    for resource in RESOURCES {
         Controller::start(context, Injector { resource, root: context.own.key(ROOT_CONFIG_MAP) });
     }
 }

@@ -93,6 +93,9 @@ fn read(file: &Path) -> io::Result<String> {
 fn parse(file: &Path, text: &str) -> Result<Vec<Manifest>, LoadError> {
     let origin = |line: u64| format!("{}:{line}", file.display());
     let documents: Vec<Document> = serde_saphyr::from_multiple(text).map_err(|error| {
+        if let Some((line, cause)) = lookalike(text) {
+            return LoadError::at(origin(line), cause);
+        }
         let line = error.location().map_or(1, |location| location.line());
         let cause =
             error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
@@ -114,9 +117,25 @@ fn parse(file: &Path, text: &str) -> Result<Vec<Manifest>, LoadError> {
                 "webhooks": document.webhooks,
             });
             drop_nulls(&mut object);
-            Ok(Manifest { kind, name: document.metadata.name, object, origin })
+            Ok(Manifest { kind, name: document.name().into(), object, origin })
         })
         .collect()
+}
+
+/// The first character outside a comment that a web page or a word processor put in for a plain one.
+fn lookalike(text: &str) -> Option<(u64, String)> {
+    let name = |character| match character {
+        '\u{a0}' | '\u{202f}' => Some("a no-break space"),
+        '\u{200b}' => Some("a zero-width space"),
+        '‘' | '’' | '“' | '”' => Some("a curly quote"),
+        '–' | '—' => Some("a long dash"),
+        _ => None,
+    };
+    text.lines().zip(1..).find_map(|(line, number)| {
+        let mut characters = line.chars().take_while(|character| *character != '#');
+        let (found, name) = characters.find_map(|it| Some((u32::from(it), name(it)?)))?;
+        Some((number, format!("it cannot be parsed, and this line holds {name} (U+{found:04X})")))
+    })
 }
 
 fn drop_nulls(value: &mut Value) {
@@ -177,6 +196,8 @@ mod tests {
             ("failurePolicy: Ignore", "failurePolicy: Maybe", "Maybe"),
             ("failurePolicy: Ignore", "failurPolicy: Ignore", "failurPolicy"),
             ("timeoutSeconds: 5", "timeoutSeconds: soon", ""),
+            ("timeoutSeconds: 5", "timeoutSeconds:\u{a0}5", "no-break space"),
+            ("sideEffects: None", "sideEffects: “None”", "curly quote"),
             ("sideEffects: None", "sideEffects: None: None", ""),
             ("kind: ValidatingWebhookConfiguration", "kind: Deployment", "Deployment"),
         ] {
@@ -194,6 +215,7 @@ mod tests {
         for (text, cause) in [
             (format!("{EXAMPLE}---\n{EXAMPLE}"), "is already given at"),
             (EXAMPLE.replace("k8s.io/v1", "k8s.io/v1beta1"), "apiVersion must be"),
+            (EXAMPLE.replace("  name: shop-advice\n", ""), "metadata.name is missing"),
             (String::new(), "the file is empty"),
             ("# nothing yet".into(), "no webhook configuration"),
             ("#".repeat(2 << 20), "larger than 1 MiB"),

@@ -16,7 +16,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 pub use self::files::{Manifest, load};
-use self::wanted::{APPLIED, Given, applied, client_configs, wanted};
+use self::wanted::{APPLIED, Given, applied, client_configs, record, wanted};
 use super::injection::{Injection, asks_for_bundle};
 use crate::cluster::api::{Key, Meta, Resource, annotate, encode};
 use crate::cluster::reconcile::{Context, Controller, Failure, Kind, Outcome, Target};
@@ -98,7 +98,7 @@ impl Kind for Managed {
         let wanted = wanted(manifest);
         let mut object = read.clone().unwrap_or_default();
         drift::repair(&mut object, &wanted, &former.unwrap_or_default());
-        annotate(&mut object, APPLIED, Some(&wanted.to_string()));
+        annotate(&mut object, APPLIED, Some(&record(&wanted)));
         if read.as_ref() == Some(&object) {
             return Ok(Outcome::Current);
         }

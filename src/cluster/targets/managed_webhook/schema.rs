@@ -17,8 +17,7 @@ const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 pub struct Document {
     pub api_version: String,
     pub kind: Spanned<Kind>,
-    #[serde(default)]
-    pub metadata: Metadata,
+    pub metadata: Option<Metadata>,
     #[serde(default)]
     pub webhooks: Vec<Webhook>,
     /// Of a `List`, which is what `kubectl get -o yaml` prints.
@@ -27,6 +26,10 @@ pub struct Document {
 }
 
 impl Document {
+    pub fn name(&self) -> &str {
+        self.metadata.as_ref().and_then(|metadata| metadata.name.as_deref()).unwrap_or_default()
+    }
+
     /// Its kind if it is a whole webhook configuration, or else what it lacks.
     pub fn configuration_kind(&self) -> Result<&'static str, String> {
         let kind = match self.kind.value {
@@ -37,7 +40,7 @@ impl Document {
         if self.api_version != API_VERSION {
             return Err(format!("apiVersion must be {API_VERSION}"));
         }
-        if self.metadata.name.is_empty() {
+        if self.name().is_empty() {
             return Err("metadata.name is missing".into());
         }
         if self.webhooks.is_empty() {
@@ -63,10 +66,9 @@ pub enum Kind {
 }
 
 /// Skips what an exported object carries beside these: its UID, its resource version and so on.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Deserialize, Serialize)]
 pub struct Metadata {
-    #[serde(default)]
-    pub name: String,
+    name: Option<String>,
     labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
 }

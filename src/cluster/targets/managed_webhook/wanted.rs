@@ -23,6 +23,24 @@ pub fn applied(meta: &Meta) -> Option<Value> {
     (manifest["metadata"]["name"] == *meta.name).then_some(manifest)
 }
 
+/// What to keep under [`APPLIED`]. All annotations share 256 KiB, so of a large manifest that is
+/// only which fields each webhook has, or else only the webhooks' names.
+pub fn record(wanted: &Value) -> String {
+    const MAX_BYTES: usize = 200 * 1024;
+    let outline = |with_fields: bool| {
+        let webhooks = wanted["webhooks"].as_array().into_iter().flatten().map(|webhook| {
+            let fields = webhook.as_object().into_iter().flatten().filter(|_| with_fields);
+            let mut outline: Value =
+                fields.map(|(field, _)| (field.as_str(), Value::Null)).collect();
+            outline["name"] = webhook["name"].clone();
+            outline
+        });
+        json!({"metadata": wanted["metadata"], "webhooks": webhooks.collect::<Value>()}).to_string()
+    };
+    let fitting = |text: String| Some(text).filter(|text| text.len() <= MAX_BYTES);
+    fitting(wanted.to_string()).or_else(|| fitting(outline(true))).unwrap_or_else(|| outline(false))
+}
+
 /// The fields that we hold an object to: the manifest's, less those that are the injector's.
 pub fn wanted(manifest: &Manifest) -> Value {
     let mut object = manifest.object.clone();

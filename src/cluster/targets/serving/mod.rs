@@ -322,7 +322,7 @@ async fn mark_service(
             set_openshift(&mut wanted, &meta, "serving-cert-signed-by", Some(common_name));
             clear_error(&mut wanted, &meta);
         }
-        Err(Failure::Stale | Failure::Outage(_)) => {}
+        Err(Failure::Stale | Failure::Outage { .. }) => {}
         // The count is of different errors: counting tries would be a write at rest.
         Err(failure) if meta.openshift(ERROR) == Some(failure.to_string().trim()) => {}
         Err(failure) => {

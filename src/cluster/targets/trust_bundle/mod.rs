@@ -4,6 +4,7 @@
 mod assembly;
 mod copies;
 mod last_good;
+mod openshift;
 mod placement;
 mod resource;
 mod sources;
@@ -20,14 +21,13 @@ use self::assembly::Assembly;
 pub use self::copies::is_copy;
 use self::last_good::SourceCache;
 use self::placement::{Layout, Placement};
-pub use self::resource::crd;
-use self::resource::{Source, Spec, Status, TRUST_BUNDLE};
+use self::resource::{Format, Source, Spec, Status, TRUST_BUNDLE};
 pub use self::sources::value_bytes;
 use crate::cluster::api::{Key, Meta, Resource};
 use crate::cluster::reconcile::{
     Bundles, Content, Context, Controller, Failure, Kind, Named, Outcome, Target,
 };
-use crate::pki::Bundle;
+use crate::pki::{Bundle, java_objection};
 
 pub fn start(context: &Context) {
     let placement = Arc::new(Placement::default());
@@ -35,6 +35,9 @@ pub fn start(context: &Context) {
     let kind =
         TrustBundles { bundles: Arc::clone(&context.bundles), placement: Arc::clone(&placement) };
     placement.start(context, Controller::start(context, kind), copies);
+    if context.settings.openshift_bundles {
+        context.tasks.spawn(openshift::install(context.clone()));
+    }
 }
 
 /// Nothing tells us when the machine's roots change.
@@ -102,8 +105,14 @@ impl Kind for TrustBundles {
         assembly.faults.extend(fault.map(|cause| ("InvalidTarget", cause)));
         assembly.faults.extend(placed.clone().err().map(|cause| ("NamespacesUnreadable", cause)));
 
-        let message =
-            assembly.faults.iter().map(|(_, fault)| &**fault).collect::<Vec<_>>().join(". ");
+        let mut remarks: Vec<_> = assembly.faults.iter().map(|(_, fault)| fault.clone()).collect();
+        if spec.target.as_ref().is_some_and(|target| target.formats.contains(&Format::Pkcs12))
+            && let Some(left_out) = left_out_of_trust_store(&bundle)
+        {
+            target.warn("LeftOutOfTrustStore", &left_out);
+            remarks.push(left_out);
+        }
+        let message = remarks.join(". ");
         let reason = assembly.faults.first().map(|(reason, _)| *reason);
         let mut reported = object.clone();
         reported["status"] = json!(Status {
@@ -134,11 +143,19 @@ impl Kind for TrustBundles {
     }
 }
 
+fn left_out_of_trust_store(bundle: &Bundle) -> Option<String> {
+    let odd = bundle.certificates().iter().filter_map(|certificate| {
+        Some(format!("\"{}\" ({})", certificate.subject(), java_objection(certificate)?))
+    });
+    let odd = odd.take(5).collect::<Vec<_>>().join(", ");
+    (!odd.is_empty()).then(|| format!("truststore.p12 leaves out what Java cannot read: {odd}"))
+}
+
 fn ready(object: &Value, bundle: &Bundle, fault: Option<&str>, message: &str) -> Condition {
     let (status, reason, message) = match fault {
         Some(reason) => ("False", reason, message),
         None if bundle.is_empty() => ("True", "Empty", "no source has a certificate to give"),
-        None => ("True", "Current", ""),
+        None => ("True", "Current", message),
     };
     let before = Condition::deserialize(&object["status"]["conditions"][0])
         .ok()

@@ -7,7 +7,7 @@ use super::resource::{Reference, Source};
 use crate::cluster::api::decode;
 use crate::cluster::api::{Key, Resource};
 use crate::cluster::reconcile::Target;
-use crate::pki::Certificate;
+use crate::pki::{Certificate, UnlockError, is_key_store, text, unlock_certificates};
 
 /// One reading for each source. The target is woken when an object that was read changes, comes or
 /// goes.
@@ -21,9 +21,7 @@ pub async fn read(target: &mut Target, sources: &[Source]) -> Vec<Reading> {
             }
             Source::Secret(reference) => referenced(target, Resource::SECRET, reference).await,
             Source::Inline(text) => Reading::of(text.as_bytes()),
-            Source::SystemRoots {} => tokio::task::spawn_blocking(system_roots)
-                .await
-                .unwrap_or_else(|error| Reading::Unreadable(error.to_string())),
+            Source::SystemRoots {} => off_thread(system_roots).await,
         });
     }
     readings
@@ -43,11 +41,31 @@ async fn referenced(target: &mut Target, resource: Resource, reference: &Referen
     }
     match target.get(resource, &Key::new(&reference.namespace, &reference.name)).await {
         Ok(Some(object)) => match value_bytes(resource, &object, &reference.key) {
+            Some(bytes) if is_key_store(&bytes) => {
+                let key = reference.password_key.as_ref();
+                let password = key.and_then(|key| value_bytes(resource, &object, key));
+                off_thread(move || read_key_store(&bytes, password.as_deref())).await
+            }
             Some(bytes) => Reading::of(&bytes),
             None => Reading::Absent(format!("the {} has no such key", resource.kind)),
         },
         Ok(None) => Reading::Absent(format!("there is no such {}", resource.kind)),
         Err(failure) => Reading::Unreadable(failure.to_string()),
+    }
+}
+
+async fn off_thread(read: impl FnOnce() -> Reading + Send + 'static) -> Reading {
+    let reading = tokio::task::spawn_blocking(read).await;
+    reading.unwrap_or_else(|error| Reading::Unreadable(error.to_string()))
+}
+
+fn read_key_store(file: &[u8], password: Option<&[u8]>) -> Reading {
+    match unlock_certificates(file, password.map(text).as_deref().map(str::trim)) {
+        Ok(plain) => Reading::of(&plain),
+        Err(cause @ UnlockError::NoPassphrase) => {
+            Reading::Garbled(format!("{cause}: name the key that holds it in passwordKey"))
+        }
+        Err(cause) => Reading::Garbled(cause.to_string()),
     }
 }
 

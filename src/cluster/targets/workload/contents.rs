@@ -1,14 +1,14 @@
 //! Reads the ConfigMaps and Secrets of one workload.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::mount::{self, Mount};
+use super::mount::{self, Mount, entries};
 use super::seen::{Digests, Seen, digest};
-use super::uses::uses;
-use crate::cluster::api::{Key, Meta, Resource};
+use super::uses::{either, uses};
+use crate::cluster::api::{Key, Meta, Resource, text};
 use crate::cluster::reconcile::Named;
 use crate::cluster::reconcile::{Failure, Target};
 use crate::cluster::targets::injection::{
@@ -76,11 +76,36 @@ impl<'a> Contents<'a> {
             && key == held.bundle_key
             && mount::mounted(template) == Some((name, key));
         let there = held.keys.get(key).is_some_and(Option::is_some);
-        Ok((there || returning).then(|| Mount {
-            config_map: name.into(),
-            key: key.into(),
-            variables,
-        }))
+        if !(there || returning) {
+            return Ok(None);
+        }
+        let inherited = self.inherited(&template["spec"], &variables).await?;
+        Ok(Some(Mount { config_map: name.into(), key: key.into(), variables, inherited }))
+    }
+
+    /// Those of `variables` that containers get through `envFrom`, which ours would shadow.
+    async fn inherited(
+        &mut self,
+        pod: &Value,
+        variables: &[String],
+    ) -> Result<BTreeSet<String>, Failure> {
+        let mut found = BTreeSet::new();
+        for container in entries(pod, "initContainers").chain(entries(pod, "containers")) {
+            for source in entries(container, "envFrom") {
+                let references: Vec<_> = either(source, "configMapRef", "secretRef").collect();
+                for (resource, reference) in references {
+                    let Some(held) = self.held(resource, text(reference, "/name")).await? else {
+                        continue;
+                    };
+                    let set = variables.iter().filter(|variable| {
+                        let key = variable.strip_prefix(text(source, "/prefix"));
+                        key.is_some_and(|key| held.keys.contains_key(key))
+                    });
+                    found.extend(set.map(|it| format!("{}/{it}", text(container, "/name"))));
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// What a template's pods would find now.

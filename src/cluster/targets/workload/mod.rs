@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use self::contents::{Contents, MOUNT};
 use self::seen::Seen;
+use super::annotations;
 use crate::cluster::api::{ApiError, Meta, Resource, annotate, backoff};
 use crate::cluster::reconcile::{Context, Controller, Failure, Kind, Outcome, Target};
 
@@ -33,6 +34,7 @@ pub async fn run(context: Context) {
                 Ok(true) => {
                     context.reports.set_disabled(resource.kind, None);
                     Controller::start(&context, Workloads(resource));
+                    annotations::check(&context, resource);
                     tracing::info!(kind = resource.kind, "following workloads");
                     continue;
                 }

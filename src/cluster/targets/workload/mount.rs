@@ -11,6 +11,8 @@ pub struct Mount {
     pub config_map: String,
     pub key: String,
     pub variables: Vec<String>,
+    /// Those of them that a container gets through `envFrom`, as `CONTAINER/NAME`.
+    pub inherited: BTreeSet<String>,
 }
 
 /// Makes a template hold `mount`, or with `None` no trace of one. What is already right keeps its
@@ -58,8 +60,15 @@ pub fn apply(template: &mut Value, mount: Option<&Mount>) -> Vec<String> {
             let added: Vec<&str> =
                 before.iter().filter_map(|entry| entry.strip_prefix(&prefix)).collect();
             for variable in wanted.iter().map(String::as_str).chain(added.iter().copied()) {
+                let is_inherited =
+                    mount.is_some_and(|it| it.inherited.contains(&format!("{prefix}{variable}")));
+                if is_inherited {
+                    obstacles.push(format!(
+                        "the container {name} keeps its own {variable}, from envFrom"
+                    ));
+                }
                 let value = mount
-                    .filter(|_| wanted.iter().any(|name| name == variable))
+                    .filter(|_| !is_inherited && wanted.iter().any(|name| name == variable))
                     .map(|mount| format!("{FOLDER}/{}", mount.key));
                 let held = entries(container, "env")
                     .find(|held| held["name"] == variable)
@@ -138,7 +147,12 @@ mod tests {
     }
 
     fn mount(variable: &str) -> Mount {
-        Mount { config_map: "trust".into(), key: "ca.pem".into(), variables: vec![variable.into()] }
+        Mount {
+            config_map: "trust".into(),
+            key: "ca.pem".into(),
+            variables: vec![variable.into()],
+            inherited: BTreeSet::new(),
+        }
     }
 
     #[test]

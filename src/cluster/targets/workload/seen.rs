@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pki::{Certificate, sha256};
+use crate::pki::{Certificate, CertificateError, is_key_store, sha256};
 
 /// For each use of a ConfigMap or Secret, a digest of each key that holds certificates.
 ///
@@ -42,7 +42,10 @@ pub fn digest(key: &str, value: &[u8]) -> Option<String> {
         Ok(certificates) => {
             sha256(&certificates.iter().flat_map(Certificate::der).copied().collect::<Vec<_>>())
         }
-        Err(_) if key.ends_with(".p12") && !value.is_empty() => sha256(value),
+        Err(CertificateError::Mixed(_) | CertificateError::TrustSettings(_)) => sha256(value),
+        Err(_) if is_key_store(value) || (key.ends_with(".p12") && !value.is_empty()) => {
+            sha256(value)
+        }
         Err(_) => return None,
     };
     Some(hex::encode(&hash[..8]))
@@ -67,6 +70,14 @@ mod tests {
         assert_ne!(digest("ca.crt", other.certificate.to_pem().as_bytes()), clean);
         assert_eq!(digest("tls.key", one.key.to_pem().as_bytes()), None);
         assert_eq!(digest("password", b"hunter2"), None);
+    }
+
+    #[test]
+    fn a_key_store_is_followed_whatever_its_name() {
+        let store = crate::pki::Bundle::new([TestCa::new().certificate]).to_pkcs12().unwrap();
+        for value in [&store[..], b"\xfe\xed\xfe\xed\0\0\0\x02", b"\xce\xce\xce\xce\0\0\0\x02"] {
+            assert!(digest("cacerts", value).is_some());
+        }
     }
 
     #[test]

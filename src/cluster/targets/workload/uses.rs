@@ -57,7 +57,7 @@ pub fn uses(template: &Value) -> Vec<Use> {
     found
 }
 
-fn either<'a>(
+pub fn either<'a>(
     parent: &'a Value,
     config_map: &str,
     secret: &str,

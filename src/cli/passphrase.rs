@@ -1,4 +1,4 @@
-//! A backup's passphrase, read the same way by `backup` and `restore`.
+//! The passphrase of a backup or of a CA's files, read in the same way by every command.
 
 use std::{
     env,
@@ -16,8 +16,14 @@ const MAX_BYTES: u64 = 4096;
 /// The first line of every age file.
 pub const BACKUP_START: &[u8] = b"age-encryption.org/v1\n";
 
+/// For a command that cannot do without one.
+pub fn required() -> clap::ArgGroup {
+    let flags = ["passphrase_file", "passphrase_env"];
+    clap::ArgGroup::new("passphrase-source").args(flags).required(true)
+}
+
 #[derive(clap::Args)]
-#[group(required = true, multiple = false)]
+#[group(multiple = false)]
 pub struct PassphraseArgs {
     /// The file that holds the passphrase, or - for standard input
     #[arg(long, value_name = "FILE")]
@@ -29,6 +35,12 @@ pub struct PassphraseArgs {
 }
 
 impl PassphraseArgs {
+    /// `None` unless a flag names one.
+    pub fn given(&self) -> Result<Option<Zeroizing<String>>> {
+        let is_given = self.passphrase_file.is_some() || self.passphrase_env.is_some();
+        is_given.then(|| self.read()).transpose()
+    }
+
     pub fn read(&self) -> Result<Zeroizing<String>> {
         let Some(path) = &self.passphrase_file else {
             // The name stays out of the error, in case it is the passphrase itself.
@@ -36,26 +48,27 @@ impl PassphraseArgs {
             let value = value.context("--passphrase-env names no variable that is set")?;
             return clean(&Zeroizing::new(value.into_encoded_bytes()));
         };
-        let mut bytes = Zeroizing::new(Vec::new());
-        open(path)?
-            .take(MAX_BYTES + 1)
-            .read_to_end(&mut bytes)
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        clean(&bytes)
+        read_file(path)
     }
 
     /// The passphrase and the backup. Both can come on standard input, in that order, since
     /// `kubectl exec` has no other way in.
-    pub(super) fn read_with(
-        &self,
-        backup: &Path,
-    ) -> Result<(Zeroizing<String>, Box<dyn Read + Send>)> {
+    pub fn read_with(&self, backup: &Path) -> Result<(Zeroizing<String>, Box<dyn Read + Send>)> {
         if !(is_stdin(backup) && self.passphrase_file.as_deref().is_some_and(is_stdin)) {
             return Ok((self.read()?, open(backup)?));
         }
         let passphrase = up_to_backup(io::stdin().lock())?;
         Ok((passphrase, Box::new(Cursor::new(BACKUP_START).chain(io::stdin()))))
     }
+}
+
+pub fn read_file(path: &Path) -> Result<Zeroizing<String>> {
+    let mut bytes = Zeroizing::new(Vec::new());
+    open(path)?
+        .take(MAX_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    clean(&bytes)
 }
 
 fn up_to_backup(input: impl BufRead) -> Result<Zeroizing<String>> {

@@ -1,0 +1,93 @@
+//! The certificates that someone must renew soon, soonest first.
+
+use std::ops::Range;
+
+use futures::TryStreamExt;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Error, Renewals, inventory};
+use crate::{
+    pki::Serial,
+    rotation::{Authorities, Authority, AuthorityState},
+    store::{CertificateQuery, Expiry, Page, Record, Store, StoreError},
+};
+
+/// After its end a certificate counts for this long, so that no alarm clears as the outage begins.
+pub const EXPIRED_HORIZON: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// The most certificates that are examined for one page.
+const MAX_SCAN: usize = 512;
+
+/// Those that match `query`, expire `within` that time, have no successor and are not kept fresh.
+pub async fn page(
+    renewals: &Renewals,
+    query: &CertificateQuery,
+    within: SignedDuration,
+) -> Result<Page<Record>, Error> {
+    let (store, state, now) = (&renewals.store, renewals.mirror.state(), renewals.clock.now());
+    let (ours, is_kept_fresh) = (&state.authorities, renewals.kept_fresh().await?);
+    let after =
+        query.page_token.as_deref().map(|it| read_token(it).ok_or(StoreError::BadPageToken));
+    let entries =
+        soonest(store, ours, now - EXPIRED_HORIZON..now + within, after.transpose()?).await?;
+    let mut items = Vec::new();
+    for (entry, examined) in entries.iter().zip(1..) {
+        if let Some(record) = store.certificate(entry.serial).await?
+            && record.revocation.is_none()
+            && query.matches(&record)
+            && !is_kept_fresh(&record)
+            && ours.find(record.authority).is_some_and(|it| was_trusted(it, entry.not_after))
+            && !has_successor(store, ours, &record).await?
+        {
+            items.push(record);
+        }
+        if items.len() == query.limit || examined == MAX_SCAN {
+            let next = format!("{}.{}", entry.not_after.as_second(), entry.serial);
+            return Ok(Page { items, next: Some(next) });
+        }
+    }
+    Ok(Page { items, next: None })
+}
+
+/// A root retires once its last leaf has expired, which must not hide that leaf.
+pub fn was_trusted(authority: &Authority, leaf_end: Timestamp) -> bool {
+    authority.is_ours() || authority.since >= leaf_end
+}
+
+async fn soonest(
+    store: &Store,
+    ours: &Authorities,
+    range: Range<Timestamp>,
+    after: Option<Expiry>,
+) -> Result<Vec<Expiry>, Error> {
+    let mut entries = Vec::new();
+    for authority in &ours.list {
+        entries
+            .extend(store.expiring(authority.id, range.clone(), after.as_ref(), MAX_SCAN).await?);
+        entries.sort_by_key(|entry| (entry.not_after, entry.serial));
+        entries.truncate(MAX_SCAN);
+    }
+    Ok(entries)
+}
+
+/// Whether its requester has a newer, usable certificate with all its names.
+async fn has_successor(store: &Store, ours: &Authorities, old: &Record) -> Result<bool, Error> {
+    let names = old.certificate.names();
+    let query = CertificateQuery { name: names.first().cloned(), limit: 4, ..Default::default() };
+    let mut namesakes = inventory::pages(store, query);
+    while let Some(new) = namesakes.try_next().await?.filter(|new| new.serial > old.serial) {
+        if new.requester == old.requester
+            && new.revocation.is_none()
+            && names.iter().all(|name| new.certificate.names().contains(name))
+            && ours.find(new.authority).is_none_or(|it| it.state != AuthorityState::Compromised)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn read_token(token: &str) -> Option<Expiry> {
+    let (second, serial) = token.split_once('.')?;
+    let not_after = Timestamp::from_second(second.parse().ok()?).ok()?;
+    Some(Expiry { not_after, serial: serial.parse::<Serial>().ok()?, generation: 0 })
+}

@@ -1,0 +1,122 @@
+//! Reaching PostgreSQL as its own clients do: TLS, variables and poolers.
+
+use std::{fs, net::TcpStream};
+
+use super::{
+    assert_says,
+    database::{Database, PASSWORD},
+    issue, refusal, replica, store_flags,
+};
+use crate::{
+    certificates::workshop::{CA, Workshop},
+    harness::{Process, Service, ServiceBuilder, eventually, free_port},
+};
+
+/// A replica whose URL is `url` in place of the database's own.
+fn at(database: &Database, url: &str) -> ServiceBuilder {
+    Service::builder().args(&store_flags(database)[1..]).arg(format!("--store={url}"))
+}
+
+/// Gives the server a certificate under a new root, and demands one under that root of clients.
+fn renew_everything(database: &mut Database, shop: &Workshop, root: &str) {
+    shop.certificate(root, &format!("/CN={root}"), None, CA);
+    shop.certificate("server", "/CN=server", Some(root), "subjectAltName=IP:127.0.0.1");
+    shop.certificate("client", "/CN=ca", Some(root), "extendedKeyUsage=clientAuth");
+    shop.write("root.crt", shop.read(&format!("{root}.crt")));
+    for file in ["server.crt", "server.key", "root.crt"] {
+        database.put(&format!("data/{file}"), shop.read(file));
+    }
+    database.put("data/pg_hba.conf", "hostssl all all 127.0.0.1/32 cert\n");
+    database.resume(&["ssl=on", "ssl_ca_file=root.crt"]);
+}
+
+#[test]
+fn renewed_tls_files_are_used_without_a_restart_and_replace_the_systems_roots() {
+    let (mut database, shop) = (Database::start(), Workshop::new());
+    renew_everything(&mut database, &shop, "first");
+    let with = |database: &Database, query: &str, roots: &str| {
+        at(database, &format!("{}?{query}", database.url()))
+            .env("PGSSLCERT", shop.path("client.crt"))
+            .env("PGSSLKEY", shop.path("client.key"))
+            .env("PGSSLROOTCERT", shop.path(roots))
+            .env("SSL_CERT_FILE", shop.path("root.crt"))
+    };
+    let service = with(&database, "sslmode=verify-full", "root.crt").start();
+    renew_everything(&mut database, &shop, "second");
+    eventually("it issues over a new connection", || issue(&service, "web.test"));
+
+    for query in ["sslmode=verify-full", "sslmode=require", "sslmode=prefer"] {
+        let log = refusal(&with(&database, query, "first.crt").spawn());
+        assert_says(&log, "does not lead to a trusted root");
+    }
+    with(&database, "sslrootcert=system", "first.crt").start();
+}
+
+#[test]
+fn the_certificates_of_postgresqls_manual_are_accepted() {
+    let (mut database, shop) = (Database::start(), Workshop::new());
+    shop.run("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=db -keyout key -out self.crt");
+    shop.write("empty.cnf", "[req]\ndistinguished_name=dn\n[dn]\n");
+    shop.run("openssl req -config empty.cnf -x509v1 -key key -subj /CN=db -out v1.crt");
+    assert_says(&shop.run("openssl x509 -in v1.crt -text"), "Version: 1");
+    database.put("data/server.key", shop.read("key"));
+    database.put("data/pg_hba.conf", "hostssl all all 127.0.0.1/32 scram-sha-256\n");
+    let pinned = format!("?sslmode=verify-ca&sslrootcert={}", shop.path("self.crt").display());
+    for (file, version, query) in
+        [("v1.crt", "1.2", ""), ("v1.crt", "1.3", ""), ("self.crt", "1.3", &pinned)]
+    {
+        database.put("data/server.crt", shop.read(file));
+        database.resume(&["ssl=on", &format!("ssl_max_protocol_version=TLSv{version}")]);
+        at(&database, &format!("{}{query}", database.url())).start();
+    }
+}
+
+#[test]
+fn pgbouncer_works_with_its_defaults_and_another_pool_mode_is_named() {
+    let database = Database::start();
+    let pooler = |more: &str| {
+        let (port, url) = (free_port(), database.url());
+        let theirs = url.rsplit([':', '/']).nth(1).unwrap();
+        database.put("users", format!("\"ca\" \"{}\"\n", *PASSWORD));
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={theirs}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {port}\nunix_socket_dir =\nauth_file = users\n{more}\n"
+        );
+        database.put("pgbouncer.ini", settings);
+        let mut command = database.command("pgbouncer");
+        command.arg("pgbouncer.ini");
+        let process = Process::spawn(command);
+        process.wait_for("PgBouncer listens", || TcpStream::connect(("127.0.0.1", port)).ok());
+        (process, url.replace(theirs, &port.to_string()))
+    };
+    let (_pooler, url) = pooler("");
+    issue(&at(&database, &url).start(), "web.test").unwrap();
+    let (_pooler, url) = pooler("pool_mode = transaction");
+    assert_says(&refusal(&at(&database, &url).spawn()), "pool_mode = session");
+}
+
+#[test]
+fn the_password_file_of_libpq_is_read() {
+    let database = Database::start();
+    let flags = store_flags(&database);
+    let service = Service::builder().args([&flags[0], &flags[2]]).env("PGPASSFILE", "saved");
+    let lines = format!("other:*:*:*:wrong\n127.0.0.1:*:postgres:ca:{}\n", *PASSWORD);
+    fs::write(service.dir().join("saved"), lines).unwrap();
+    issue(&service.start(), "web.test").unwrap();
+}
+
+#[test]
+fn the_last_crl_is_served_while_the_database_is_away() {
+    let mut database = Database::start();
+    let service = replica(&database).start();
+    let certificate = issue(&service, "web.test").unwrap();
+    let crl = || service.grpcurl("TrustService/GetCrl", serde_json::json!({})).unwrap();
+    let before = crl();
+    // This outdates the CRL in memory, and with the database there a new one would be signed.
+    super::revoke(&service, &certificate);
+    database.stop();
+    service.wait_for_log("the store has failed");
+    assert_says(crl()["crlPem"].as_str().unwrap(), "BEGIN X509 CRL");
+    database.resume(&[]);
+    eventually("a new one is signed", || crl() != before);
+}

@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# An earlier release, with its own manifests, is upgraded in place on its volume.
+
+load old-image.tar
+image_id() { ctr -n k8s.io images list --quiet | grep "/service-ca:$(old-service-ca --version | cut -d ' ' -f 2)$"; }
+ctr -n k8s.io images tag --force "$(image_id)" "$(image_id | sed 's/:[^:]*$/:old/')" >/dev/null
+load image.tar
+old-service-ca manifests --image service-ca:old | kubectl apply -f - >/dev/null
+eventually says "All is well" ca status
+! ca list --expiring 7d 2>/dev/null || fail "the old image is not old"
+
+kubectl create namespace shop
+kubectl -n shop create service clusterip web --tcp 443
+kubectl -n shop annotate service web service.beta.openshift.io/serving-cert-secret-name=web-tls
+secret() { kubectl -n shop get secret web-tls -o 'jsonpath={.data}'; }
+eventually secret
+ca token create shop --allow '*.shop.svc' >token
+root=$(published_root) before=$(secret)
+
+# The new image must work under the old manifests first.
+kubectl -n service-ca set image statefulset/service-ca "service-ca=$IMAGE"
+eventually ca list --expiring 7d
+eventually says "All is well" ca status
+service-ca manifests --image "$IMAGE" | kubectl apply -f - >/dev/null
+eventually says "All is well" ca status
+ca issue db.shop.svc --out - --token-file - <token >/dev/null
+says system:service:shop:web ca list || fail "a record is lost"
+[[ $(ca bundle) == "$root" && $(secret) == "$before" ]] || fail "the root or the Secret has changed"

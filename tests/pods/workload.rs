@@ -1,0 +1,85 @@
+//! The program in the test pods. With no argument it is a webhook that serves `/tls`. With a host
+//! it calls that host without end, trusting `SSL_CERT_FILE`, and prints a line for each call.
+
+use std::{
+    env,
+    error::Error,
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+    crypto::aws_lc_rs::default_provider,
+};
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use serde_json::{Value, json};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result<()> {
+    if let Some(host) = env::args().nth(1) {
+        loop {
+            match call(&host) {
+                Ok(fingerprint) => println!("ok {fingerprint}"),
+                Err(error) => println!("FAILED {error}"),
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+    for stream in TcpListener::bind("0.0.0.0:8443")?.incoming().flatten() {
+        thread::spawn(|| answer(stream).unwrap_or_else(|error| println!("{error}")));
+    }
+    Ok(())
+}
+
+/// Reads its files at each connection, and closes that after one answer.
+fn answer(stream: TcpStream) -> Result<()> {
+    let version = fs::canonicalize("/tls/..data")?;
+    let chain = CertificateDer::pem_file_iter(version.join("tls.crt"))?.flatten().collect();
+    let key = PrivateKeyDer::from_pem_file(version.join("tls.key"))?;
+    let config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
+    let mut tls =
+        BufReader::new(StreamOwned::new(ServerConnection::new(Arc::new(config))?, stream));
+
+    let mut length = 0;
+    for line in tls.by_ref().lines().map_while(|line| line.ok()).take_while(|it| !it.is_empty()) {
+        if let Some(number) = line.strip_prefix("Content-Length: ") {
+            length = number.parse()?;
+        }
+    }
+    let review: Value = serde_json::from_reader(tls.by_ref().take(length)).unwrap_or_default();
+    let body = json!({
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "response": {"uid": review["request"]["uid"], "allowed": true, "warnings": ["reviewed"]},
+    });
+    let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
+    write!(tls.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.to_string().len())?;
+    Ok(tls.get_mut().flush()?)
+}
+
+/// Gives the end of the server's certificate, which tells one from another.
+fn call(host: &str) -> Result<String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(
+        CertificateDer::pem_file_iter(env::var("SSL_CERT_FILE")?)?.flatten(),
+    );
+    let config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let connection = ClientConnection::new(Arc::new(config), host.to_owned().try_into()?)?;
+    let mut tls = StreamOwned::new(connection, TcpStream::connect((host, 443))?);
+    write!(tls, "GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")?;
+    tls.read_exact(&mut [0; 12])?;
+    let leaf = tls.conn.peer_certificates().and_then(<[_]>::first).ok_or("no certificate")?;
+    Ok(hex::encode(leaf.last_chunk::<8>().ok_or("no signature")?))
+}
