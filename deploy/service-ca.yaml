@@ -64,7 +64,7 @@ spec:
                       description: The certificates under a key of a ConfigMap.
                       properties:
                         key:
-                          description: The key that holds PEM certificates, or one in DER.
+                          description: The key that holds certificates, as PEM, DER, PKCS#7 or PKCS#12.
                           maxLength: 253
                           pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                           type: string
@@ -84,6 +84,11 @@ spec:
                             Whether the bundle does without this source while the object or the key is
                             absent.
                           type: boolean
+                        passwordKey:
+                          description: The key of the same object that holds the password of a PKCS#12 file.
+                          maxLength: 253
+                          pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                          type: string
                       required:
                       - key
                       - name
@@ -96,7 +101,7 @@ spec:
                       description: The certificates under a key of a Secret. Nothing else in it is published.
                       properties:
                         key:
-                          description: The key that holds PEM certificates, or one in DER.
+                          description: The key that holds certificates, as PEM, DER, PKCS#7 or PKCS#12.
                           maxLength: 253
                           pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                           type: string
@@ -116,6 +121,11 @@ spec:
                             Whether the bundle does without this source while the object or the key is
                             absent.
                           type: boolean
+                        passwordKey:
+                          description: The key of the same object that holds the password of a PKCS#12 file.
+                          maxLength: 253
+                          pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                          type: string
                       required:
                       - key
                       - name

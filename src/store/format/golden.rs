@@ -54,8 +54,10 @@ fn the_control_record_keeps_its_encodings() {
     let fields = format!("0174 20{hash} 02 010161 01 0200 010400 0110{salt}");
     let token = json!({"name": "t", "hash": hash, "role": "admin", "allowed": ["a"],
         "allow_client_auth": true, "created_at": "1970-01-01T00:00:01Z",
-        "expires_at": "1970-01-01T00:00:02Z", "salt": salt, "rate": null});
-    pin::<Token>(&[&format!("02 {fields} 010172")], &with(token.clone(), json!({"rate": "r"})));
+        "expires_at": "1970-01-01T00:00:02Z", "salt": salt, "rate": null, "old_secret": null,
+        "revision": 0});
+    pin::<Token>(&[&format!("02 {fields} 010172 0120{hash}0400 03")], &with(token.clone(), json!({"rate": "r",
+        "old_secret": [hash, "1970-01-01T00:00:02Z"], "revision": 3})));
     pin::<Tokens>(
         &["02 00 0108aaaaaaaaaaaaaaaa"],
         &json!({"live": [], "deleted": ["aa".repeat(8)]}),
@@ -63,7 +65,7 @@ fn the_control_record_keeps_its_encodings() {
     pin::<Control>(
         &[
             &format!("01 01020301 0109 01 {fields}"),
-            &format!("02 07 02010203010000 0109 45 02 01 41 02 {fields} 00 00"),
+            &format!("02 07 02010203010000 0109 47 02 01 43 02 {fields} 000000 00"),
         ],
         &json!([head, [9], {"live": [token], "deleted": []}]),
     );

@@ -1,9 +1,9 @@
 //! What the manual and reflection tell a newcomer is true.
 
-use std::{env, fs, path::Path};
+use std::{env, fs, os::unix::fs::symlink, path::Path};
 
 use super::client::finish;
-use crate::harness::{Run, Service, tool};
+use crate::harness::{Run, Service, free_port, run, tool};
 
 const API: &str = include_str!("../../../docs/reference/api.md");
 
@@ -38,8 +38,12 @@ fn run_beside(service: &Service, script: &str) -> String {
         }
     }
     let binaries = Path::new(env!("CARGO_BIN_EXE_service-ca")).parent().unwrap();
-    let path = format!("{}:{}", binaries.display(), env::var("PATH").unwrap());
-    let mut bash = tool("bash");
+    // The Python that has gRPC's tools.
+    let python = run("sh", &["-c", r#"dirname "$(realpath "$(command -v python-grpc-tools-protoc)")""#]);
+    let path = format!("{}:{}:{}", binaries.display(), python.trim(), env::var("PATH").unwrap());
+    // PostgreSQL refuses to run as root, and no server may outlive the script.
+    let mut bash = tool("unshare");
+    bash.args(["--map-user=65534", "--map-group=65534", "--pid", "--kill-child", "bash"]);
     bash.current_dir(service.dir()).env("PATH", path).args(["-euxo", "pipefail", "-c", &script]);
     bash.run().ok()
 }
@@ -67,15 +71,55 @@ fn the_readmes_commands_work() {
     let service = Service::start(&[]);
     // The rest of its blocks install, start the service, or need a cluster.
     let is_call = |block: &&str| {
-        (block.starts_with("grpcurl ") || block.starts_with("service-ca "))
-            && !["service-ca serve", "service-ca agent", "kubectl"]
-                .iter()
-                .any(|it| block.contains(it))
+        block.starts_with("grpcurl ") || block.starts_with("target/debug/")
     };
     let readme = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md")).unwrap();
     let script: String = shell_blocks(&readme).filter(is_call).collect();
     assert!(script.contains("IssueCertificate"), "the README shows no first certificate");
-    run_beside(&service, &script);
+    run_beside(&service, &script.replace("target/debug/", ""));
+    assert!(service.dir().join("tls/tls.key").exists());
+}
+
+#[test]
+fn the_tutorial_and_the_guides_to_other_programs_work() {
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for page in ["tutorial", "guides/nginx", "guides/postgresql", "guides/java", "guides/python"] {
+        let service = Service::start(&[]);
+        symlink(repository.join("proto"), service.dir().join("proto")).unwrap();
+        let text = fs::read_to_string(repository.join(format!("docs/{page}.md"))).unwrap();
+        let mut script: String = shell_blocks(&text).collect();
+        assert!(script.contains("service-ca "), "{page} shows no command");
+        for port in ["9443", "9432"] {
+            script = script.replace(port, &free_port().to_string());
+        }
+        run_beside(&service, &script);
+    }
+}
+
+#[test]
+fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut find = tool("find");
+    find.current_dir(repository).args(["README.md", "CONTRIBUTING.md", "SECURITY.md", "docs"]);
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|it: char| !it.is_alphanumeric() && it != '-' && it != '_', "")
+    };
+    let mut broken = Vec::new();
+    for page in find.args(["-name", "*.md"]).run().ok().lines().map(|page| repository.join(page)) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.starts_with("https:")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = fs::read_to_string(&file).unwrap_or_default();
+            let has_heading = target.lines().any(|it| it.starts_with('#') && anchor(it) == heading);
+            if !file.exists() || !(heading.is_empty() || has_heading) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn what_expires_and_needs_a_person_is_listed_soonest_first() {
     }
     cli(&service, "revoke tls/tls.crt").ok();
     let agent = spawn(&service, "agent kept.test --out kept", &[]);
-    logs(&agent, "kept.test");
+    logs(&agent, "wrote new files");
     eventually("one expires", || cli(&service, "list --name gone.test").ok().contains("expired"));
 
     let expected = ["gone.test", "soon.test", "partly.test", "later.test"];

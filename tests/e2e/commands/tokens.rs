@@ -22,7 +22,7 @@ fn a_token_gets_new_rights_and_a_new_secret_beside_the_old() {
     service.restart();
     issue(&service, "b.test", "first").ok();
     let agent = spawn(&service, "agent b.test --out kept --token-file second", &[]);
-    logs(&agent, "b.test");
+    logs(&agent, "wrote new files");
 
     write(&service, "third", cli(&service, "token roll shop --overlap 2s").ok());
     says(issue(&service, "b.test", "first").failure(), "unknown");

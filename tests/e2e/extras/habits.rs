@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{config_map, holds, root, settled, trust_bundle, wait_for_event, writes_nothing};
+use super::{config_map, holds, root, settled, trust_bundle, wait_for_event};
 use crate::{
     certificates::workshop::{CA, Workshop},
     harness::{ControlPlane, Service, eventually, throughout},
@@ -150,5 +150,9 @@ fn a_webhook_manifest_larger_than_an_annotation_is_managed() {
     becomes(40, "Ignore");
     write(39, None);
     becomes(39, "Fail");
-    writes_nothing(&plane, || service.restart());
+    let version = || plane.get("ValidatingWebhookConfiguration", "large")["metadata"].take();
+    let before = version();
+    service.restart();
+    settled(&service, "ManagedValidatingWebhookConfiguration", 1);
+    assert_eq!(version(), before);
 }

@@ -20,7 +20,7 @@ eventually grep Forwarding forward.log
 says "All is well" follow docs/guides/install.md "Call it from a workstation" || fail "no admin call"
 
 kubectl create namespace shop
-kubectl -n shop apply -f deploy/examples/agent.yaml
+sed "s|image: service-ca:.*|image: $IMAGE|" deploy/examples/agent.yaml | kubectl -n shop apply -f -
 address=$(kubectl -n shop get service web -o 'jsonpath={.spec.clusterIP}')
 served_serial() {
   openssl s_client -connect "$address:443" -CAfile roots -verify_hostname web.shop.svc -verify_return_error \

@@ -2,10 +2,9 @@
 # An earlier release, with its own manifests, is upgraded in place on its volume.
 
 load old-image.tar
-image_id() { ctr -n k8s.io images list --quiet | grep "/service-ca:$(old-service-ca --version | cut -d ' ' -f 2)$"; }
-ctr -n k8s.io images tag --force "$(image_id)" "$(image_id | sed 's/:[^:]*$/:old/')" >/dev/null
+ctr -n k8s.io images tag --force "localhost/$(old-service-ca --version | tr ' ' :)" localhost/service-ca:old >/dev/null
 load image.tar
-old-service-ca manifests --image service-ca:old | kubectl apply -f - >/dev/null
+old-service-ca manifests --image localhost/service-ca:old | kubectl apply -f - >/dev/null
 eventually says "All is well" ca status
 ! ca list --expiring 7d 2>/dev/null || fail "the old image is not old"
 
