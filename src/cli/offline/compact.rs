@@ -8,16 +8,17 @@ use crate::{
     store::{self, Location, StoreError},
 };
 
-/// Give back the disk that pruned records took in a sled store
+/// Free the disk space that deleted records still use in the default store (sled)
 ///
-/// Stop the service first. It needs room for a copy of what is left, and no seal key.
+/// Stop the CA first. The disk must have room for a copy of the remaining data. The seal key is not
+/// needed.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   service-ca compact
   service-ca compact --data-dir /var/lib/service-ca")]
 pub struct Args {
-    /// The data directory of the stopped service
+    /// The data directory of the stopped CA
     #[arg(long, env = "SERVICE_CA_DATA_DIR", default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
     data_dir: PathBuf,
 }

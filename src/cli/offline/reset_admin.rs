@@ -9,10 +9,11 @@ use crate::{
     store::{Store, StoreError},
 };
 
-/// Replace the admin token, for whoever holds the store and its seal key
+/// Replace a lost admin token. Needs direct access to the store and its seal key
 ///
-/// The old one stops working, and the new one is written to admin.token in the data directory.
-/// With sled, stop the service first. With PostgreSQL the replicas may keep running.
+/// The old token stops working, and the new one is written to admin.token in the data directory.
+/// With the default store (sled), stop the CA first. With PostgreSQL, the replicas may keep
+/// running.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -17,8 +17,9 @@ const UNCHANGED: &str = "nothing was restored";
 
 /// Restore a backup into an empty store
 ///
-/// It needs only the passphrase: the keys are sealed anew, under the seal key that `serve` would use
-/// with the same flags. Nothing changes unless the whole file is sound.
+/// You need only the backup and its passphrase, not the old seal key. The CA's private keys are
+/// encrypted again with the seal key that `serve` would use with the same flags. If any part of the
+/// backup is damaged, nothing is changed.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -27,7 +28,7 @@ Examples:
   cat pass ca.backup | kubectl exec -i -n service-ca service-ca-0 -- service-ca restore - --passphrase-file -")]
 #[command(group = passphrase::required())]
 pub struct Args {
-    /// The backup, or - for standard input
+    /// The backup file, or - for standard input
     file: PathBuf,
     #[command(flatten)]
     passphrase: PassphraseArgs,

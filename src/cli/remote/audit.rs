@@ -7,7 +7,7 @@ use super::{
 };
 use crate::api::{AuditEvent, ListAuditEventsRequest};
 
-/// Show who did what and what was refused, newest first
+/// Show the audit trail, newest first: who did what, and which requests were refused
 #[derive(clap::Args)]
 #[command(after_help = "\
 A TIME is 2026-03-01 (its start, in UTC), 2026-03-01T12:00:00Z, now or 24h (ago).
@@ -16,29 +16,29 @@ Examples:
   service-ca audit --refused --since 24h
   service-ca audit --name web.shop.svc --since 2026-03-01 --until 2026-04-01 -o csv")]
 pub struct Args {
-    /// Only events about this DNS name or address, by wildcard too
+    /// Only events about this DNS name or IP address, or about a wildcard that covers it
     #[arg(long)]
     name: Option<String>,
     /// Only events about this domain or any name below it
     #[arg(long, value_name = "DOMAIN")]
     under: Option<String>,
-    /// Only events of this token or account
+    /// Only events caused by this token or service account
     #[arg(long)]
     actor: Option<String>,
-    /// Only this action
+    /// Only events with this action
     #[arg(long, value_parser = [
         "issue", "renew", "revoke", "read", "authenticate", "create-token", "update-token",
         "roll-token", "delete-token", "create-ca", "rotate", "import", "confirm", "switch", "abort",
         "retire", "compromise", "backup", "resume-writes", "restore",
     ])]
     action: Option<String>,
-    /// Only refusals, or with =false only what was done
+    /// Only refused requests. Use --refused=false for only successful ones
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     refused: Option<bool>,
-    /// Only events at or after this
+    /// Only events at or after this time
     #[arg(long, value_name = "TIME")]
     since: Option<When>,
-    /// Only events before this
+    /// Only events before this time
     #[arg(long, value_name = "TIME")]
     until: Option<When>,
     #[command(flatten)]

@@ -20,7 +20,7 @@ use crate::{
     client::Client,
 };
 
-/// Save the whole running CA in one encrypted file
+/// Back up a running CA, including its private keys, to one encrypted file
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca backup --out ca.backup --passphrase-file pass
@@ -28,12 +28,14 @@ use crate::{
     service-ca backup --out - --passphrase-file - < pass > ca.backup")]
 #[command(group = passphrase::required())]
 pub struct Args {
-    /// The file to write, or -. An earlier backup is replaced only by a complete one
+    /// The file to write, or - for standard output. An existing file is replaced only once the new
+    /// backup is complete
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]
     passphrase: PassphraseArgs,
-    /// First stop all writes to this store, for a move to another. `resume-writes` undoes it
+    /// Stop all writes before the backup, in order to move the CA to another store. `resume-writes`
+    /// allows them again
     #[arg(long = "final")]
     last: bool,
     #[command(flatten)]

@@ -8,13 +8,13 @@ use super::{
 };
 use crate::{api::GetBundleRequest, cli::storage::write_atomically};
 
-/// Print the roots that clients should trust. Needs no token
+/// Print the CA bundle: the root certificates that clients should trust. Needs no token
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca bundle
   service-ca bundle --server ca.example.com:8443 --ca-file ca.crt --out ca.crt")]
 pub struct Args {
-    /// Replace this file atomically
+    /// The file to write, which is replaced atomically, or - for standard output
     #[arg(long, value_name = "FILE", default_value = "-")]
     out: PathBuf,
     #[command(flatten)]

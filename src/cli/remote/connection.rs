@@ -14,17 +14,20 @@ use crate::{
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct ConnectionArgs {
-    /// The CA's address. Give several to fail over [default: the one in the data directory]
+    /// The CA's gRPC address. Give several for failover [default: the address saved in the data
+    /// directory]
     #[arg(long, env = "SERVICE_CA_SERVER", value_name = "HOST:PORT", value_delimiter = ',')]
     server: Vec<String>,
-    /// The roots to verify the CA with [default: ca.crt in the data directory]
+    /// The CA bundle used to verify the server's TLS certificate [default: ca.crt in the data
+    /// directory]
     #[arg(long, env = "SERVICE_CA_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// A token of the CA or of a service account [default without --ca-file: admin.token in the
-    /// data directory]
+    /// The file with your token, from `token create` or a Kubernetes service account [default
+    /// without --ca-file: admin.token in the data directory]
     #[arg(long, env = "SERVICE_CA_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// The data directory of a `serve` on this machine
+    /// The data directory of a `service-ca serve` on this machine, which supplies the defaults
+    /// above
     #[arg(long, env = "SERVICE_CA_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
 }

@@ -18,7 +18,7 @@ use crate::{
     pki::{self, Certificate, Crl, PrivateKey, UnlockError, chain_pem},
 };
 
-/// Rotate to an existing CA, or only trust its root
+/// Start signing with a CA that you already have, or only add its root to the CA bundle
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca import --cert ca.crt --key ca.key --crl ca.crl --dry-run
@@ -29,17 +29,18 @@ pub struct Args {
     /// The CA's certificate and its chain, as PEM, DER, .p7b or .pfx. May be repeated
     #[arg(long, value_name = "FILE", required = true)]
     cert: Vec<PathBuf>,
-    /// Its key, which may be encrypted [default: the one in a --cert file]
+    /// The CA's private key, which may be encrypted [default: the key in a --cert file]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    /// Its last CRL, in PEM or DER, so that what it revoked stays revoked. May be repeated
+    /// The CA's latest revocation list (CRL), in PEM or DER, so that revoked certificates stay
+    /// revoked. May be repeated
     #[arg(long, value_name = "FILE")]
     crl: Vec<PathBuf>,
-    /// Trust a root again that was dropped only for leading to a leaked intermediate. One --crl
-    /// must be that root's, and revoke the intermediate
+    /// Trust a root again that was removed only because an intermediate under it leaked. One --crl
+    /// must be signed by that root and must revoke the intermediate
     #[arg(long)]
     allow_dropped_root: bool,
-    /// Only add its roots to the bundle
+    /// Only add the root certificates to the CA bundle, without signing with them. Needs no key
     #[arg(long, conflicts_with_all = ["key", "wait", "force"])]
     trust_only: bool,
     #[command(flatten)]

@@ -14,16 +14,16 @@ use crate::{
 /// What to have certified, beside the names.
 #[derive(clap::Args)]
 pub struct Profile {
-    /// Such as 30d or 12h [default: the CA's --default-lifetime]
+    /// How long the certificate is valid, such as 30d or 12h [default: the CA's --default-lifetime]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub lifetime: Option<String>,
-    /// ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096
+    /// The type of key to generate: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096
     #[arg(long, value_name = "ALGORITHM", default_value_t)]
     pub key_algorithm: KeyAlgorithm,
     /// Also allow use as a TLS client certificate
     #[arg(long)]
     pub client_auth: bool,
-    /// The permissions of tls.key, in octal
+    /// The file permissions of tls.key, in octal
     #[arg(long, value_name = "MODE", default_value = "0600", value_parser = mode)]
     pub key_mode: u32,
 }

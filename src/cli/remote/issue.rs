@@ -20,20 +20,22 @@ use crate::{
     pki::{Csr, Name, PrivateKey},
 };
 
-/// Get a certificate, for a key that is made here and never sent
+/// Get a certificate. The private key is generated locally and never sent to the CA
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca issue web.shop.svc --out tls/
   service-ca issue db.shop.svc 10.0.0.7 --lifetime 30d --key-algorithm rsa-2048 --out tls/
   service-ca issue --csr web.csr --out - > web.crt")]
 pub struct Args {
-    /// DNS names and addresses [default with --csr: its own]
+    /// The DNS names and IP addresses for the certificate [default with --csr: the names in the
+    /// CSR]
     #[arg(value_name = "NAME", required_unless_present = "csr", value_delimiter = ',')]
     names: Vec<Name>,
-    /// The folder for tls.crt, tls.key and ca.crt, or - to print the chain and the key
+    /// The folder to write tls.crt, tls.key and ca.crt to, or - to print the certificate chain and
+    /// the key
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Sign this certificate request, and make no key
+    /// Use this certificate signing request (CSR) instead of generating a key
     #[arg(long, value_name = "FILE", conflicts_with_all = ["key_algorithm", "key_mode"])]
     csr: Option<PathBuf>,
     #[command(flatten)]

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::api::{Certificate, ListCertificatesRequest};
 
-/// List certificates, newest first
+/// List issued certificates, newest first
 #[derive(clap::Args)]
 #[command(after_help = "\
 A TIME is 2026-03-01, 2026-03-01T12:00:00Z, now, 24h (ago) or +30d (ahead).
@@ -21,32 +21,33 @@ Examples:
   service-ca list --under db.corp.example
   service-ca list --requester shop -o csv > shop.csv")]
 pub struct Args {
-    /// Only those for this DNS name or address, by wildcard too
+    /// Only certificates that are valid for this DNS name or IP address, including wildcards
     #[arg(long)]
     name: Option<String>,
-    /// Only those for this domain or any name below it
+    /// Only certificates for this domain or any name below it
     #[arg(long, value_name = "DOMAIN")]
     under: Option<String>,
-    /// Only those that you must renew within this time, soonest first. It leaves out what has been
-    /// replaced and what the CA renews itself, and includes what expired in the last 7 days
+    /// Only certificates that you must renew within this time, such as 7d, soonest first. Includes
+    /// those that expired in the last 7 days, but not those that are already replaced or that the
+    /// CA renews automatically
     #[arg(long, value_name = "DURATION", value_parser = input::duration)]
     expiring: Option<String>,
-    /// Only those that this token or account asked for
+    /// Only certificates that this token or service account requested
     #[arg(long)]
     requester: Option<String>,
-    /// Only those that this authority signed
+    /// Only certificates signed by this authority. `service-ca status` shows the IDs
     #[arg(long, value_name = "ID")]
     authority: Option<String>,
-    /// Only those valid at this instant or, for a date, at any time of that day in UTC
+    /// Only certificates that are valid at this time. A date means any time of that day, in UTC
     #[arg(long, value_name = "TIME")]
     valid_at: Option<ValidAt>,
-    /// Only those that expire before this
+    /// Only certificates that expire before this time. Write +30d for 30 days from now
     #[arg(long, value_name = "TIME")]
     expires_before: Option<When>,
-    /// Only those that expire at or after this
+    /// Only certificates that expire at or after this time
     #[arg(long, value_name = "TIME")]
     expires_after: Option<When>,
-    /// Only revoked ones, or with =false only the others
+    /// Only revoked certificates. Use --revoked=false for only unrevoked ones
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     revoked: Option<bool>,
     #[command(flatten)]

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::api::ResumeWritesRequest;
 
-/// Call a move off: let a store that `backup --final` has stopped take writes again
+/// Let the CA write to its store again after `backup --final`
 #[derive(clap::Args)]
 #[command(after_help = "\
 First stop any service that was restored from that backup, or two would act as one CA.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::api::RetireAuthorityRequest;
 
-/// Take a previous or trust-only root out of the bundle, and destroy its key
+/// Remove a replaced or trust-only root from the CA bundle, and destroy its private key
 #[derive(clap::Args)]
 #[command(after_help = "\
 A replaced root retires by itself once nothing needs it. `service-ca status` shows the ids.
@@ -17,12 +17,12 @@ Examples:
   service-ca retire 9f2c41d07be35a68 --dry-run
   service-ca retire 9f2c41d07be35a68 --force")]
 pub struct Args {
-    /// The authority's id
+    /// The ID of the authority to retire, as shown by `service-ca status`
     id: String,
-    /// Retire it though live certificates need it
+    /// Retire it even if unexpired certificates still depend on it
     #[arg(long)]
     force: bool,
-    /// Only show what needs it
+    /// Show which certificates depend on it, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::api::{RevocationReason, RevokeCertificateRequest, RevokeRequesterRequest};
 
-/// Put a certificate on its authority's CRL, and have its holder replace it
+/// Revoke a certificate by adding it to its issuer's revocation list (CRL)
 #[derive(clap::Args)]
 #[command(after_help = "\
 Agents and Services' Secrets get a new key at once. Most TLS clients never read a CRL, and accept
@@ -18,13 +18,14 @@ Examples:
   service-ca revoke --requester shop --reason privilege-withdrawn
   service-ca revoke 41:9B:2F:6C:81:D0:7E:55:A3:C1:90:4B:E2:7D:6F:08:C3:AA")]
 pub struct Args {
-    /// A serial in any usual spelling, a certificate file, a pasted certificate, or -
+    /// The certificate: its serial number, its file, its PEM text, or - for standard input
     #[arg(allow_hyphen_values = true, required_unless_present = "requester")]
     certificate: Option<String>,
-    /// Revoke every live certificate that this token or account asked for
+    /// Revoke all unexpired certificates that this token or service account requested
     #[arg(long, value_name = "NAME", conflicts_with = "certificate")]
     requester: Option<String>,
-    /// Why. key-compromise also revokes the key's other certificates, and an admin's bars the key
+    /// The reason for revoking. key-compromise also revokes other certificates with the same key
+    /// and, if an admin gives it, blocks that key from getting new certificates
     #[arg(long, value_enum, default_value = "unspecified")]
     reason: Reason,
     #[command(flatten)]

@@ -16,7 +16,7 @@ use crate::{
     client::Client,
 };
 
-/// Replace the root, without failing a handshake
+/// Replace the root certificate with a new one, without breaking TLS connections
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca rotate --dry-run
@@ -26,13 +26,14 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     rotation: RotationArgs,
-    /// Drop the prepared root, which has signed nothing yet
+    /// Cancel the rotation in progress. This is possible until the new root starts to sign
     #[arg(long, conflicts_with_all = ["dry_run", "wait", "force", "request_id", "compromised"])]
     abort: bool,
-    /// This root's key has leaked: stop trusting it now, whatever breaks [default: the active one]
+    /// Stop trusting this root immediately because its private key has leaked, even if that breaks
+    /// clients [default: the active root]
     #[arg(long, value_name = "ID", num_args = 0.., value_delimiter = ',')]
     compromised: Option<Vec<String>>,
-    /// Do not ask before acting on --compromised
+    /// Do not ask for confirmation with --compromised
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]

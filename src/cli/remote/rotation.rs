@@ -23,16 +23,18 @@ use crate::{
 /// What `rotate` and `import` have in common.
 #[derive(clap::Args)]
 pub struct RotationArgs {
-    /// Only show the plan
+    /// Show what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Show progress until the rotation is complete
+    /// Wait until the rotation is complete, and show its progress
     #[arg(long, conflicts_with = "dry_run")]
     pub wait: bool,
-    /// Switch at once, without waiting for the new root to reach clients
+    /// Start signing with the new CA certificate immediately, without waiting for clients to
+    /// receive it
     #[arg(long)]
     pub force: bool,
-    /// A repeat with the same id makes no second root [default: a random one]
+    /// An ID that makes retries safe: repeating the command with the same ID does not start a
+    /// second rotation [default: a random ID]
     #[arg(long, value_name = "TEXT")]
     request_id: Option<String>,
 }

@@ -7,16 +7,16 @@ use super::{
 };
 use crate::api::GetCertificateRequest;
 
-/// Show what is on record about a certificate
+/// Show the CA's record of a certificate
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca show tls/tls.crt
   service-ca show 419b2f6c81d07e55a3c1904be27d6f08c3aa --pem")]
 pub struct Args {
-    /// A serial in any usual spelling, a certificate file, a pasted certificate, or -
+    /// The certificate: its serial number, its file, its PEM text, or - for standard input
     #[arg(allow_hyphen_values = true)]
     certificate: String,
-    /// Print only the chain, as in tls.crt
+    /// Print only the certificate chain in PEM, as in tls.crt
     #[arg(long, conflicts_with = "output")]
     pem: bool,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::{Authority, AuthorityState, GetStatusRequest, GetStatusResponse, Publication};
 
-/// Show how the CA is doing. Exits with 1 when a person is needed
+/// Show the state of the CA. Exits with 1 if there is a problem that you need to fix
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca status

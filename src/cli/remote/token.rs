@@ -17,7 +17,7 @@ use crate::{
     policy::Rate,
 };
 
-/// Make, list, change and delete the tokens that callers present
+/// Manage the tokens that callers use to authenticate to the CA
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca token create shop --allow '*.shop.svc' > shop.token
@@ -51,28 +51,31 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Make a token and print its secret, which cannot be shown again
+/// Create a token and print its secret, which cannot be shown again
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca token create shop --allow '*.shop.svc' --allow 10.0.0.0/8 > shop.token
   service-ca token create review --role auditor --lifetime 30d
   service-ca token create ci --allow '*.ci.example.com' --rate 100/1h")]
 struct CreateArgs {
-    /// The name under which its certificates and deeds are recorded
+    /// A name for the token. It appears in certificate records and in the audit trail
     name: String,
-    /// A DNS name, address or network that it may ask for. *.shop.svc is any name below shop.svc
+    /// A DNS name, IP address or network that the token may get certificates for. *.shop.svc allows
+    /// any name below shop.svc. May be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     allow: Vec<String>,
-    /// Let it ask for TLS client certificates
+    /// Allow the token to request TLS client certificates
     #[arg(long)]
     allow_client_auth: bool,
-    /// What it may do
+    /// What the token may do: a requester gets certificates for its allowed names, an auditor reads
+    /// everything, and an admin can do everything
     #[arg(long, value_enum, default_value = "requester")]
     role: Role,
-    /// Such as 90d [default: it never expires]
+    /// How long the token is valid, such as 90d [default: it never expires]
     #[arg(long, value_name = "DURATION", value_parser = input::duration)]
     lifetime: Option<String>,
-    /// The most certificates that it may have in a time, such as 100/1h [default: no limit]
+    /// Limit how many certificates the token can get in a period, such as 100/1h [default: no
+    /// limit]
     #[arg(long, value_name = "COUNT/DURATION")]
     rate: Option<Rate>,
     #[command(flatten)]
@@ -154,7 +157,7 @@ fn print_table(tokens: &[Token]) -> Result<()> {
     Ok(table(&header, tokens.iter().map(row)).iter().try_for_each(say)?)
 }
 
-/// Change what a token may have. Its secret stays, and so does whatever you do not name
+/// Change a token's permissions. Its secret and any settings that you omit stay the same
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca token update shop --allow '*.shop.svc' --allow '*.cart.svc'
@@ -163,17 +166,18 @@ fn print_table(tokens: &[Token]) -> Result<()> {
 struct UpdateArgs {
     /// The token's name
     name: String,
-    /// All the names that it may ask for from now on
+    /// Replace the token's whole list of allowed names. May be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', group = "change")]
     allow: Vec<String>,
-    /// Let it ask for TLS client certificates, or with =false no longer
+    /// Allow the token to request TLS client certificates. Use --allow-client-auth=false to forbid
+    /// it
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(group = "change")]
     allow_client_auth: Option<bool>,
-    /// How long it works from now on, such as 90d, or unlimited
+    /// How long the token is valid from now, such as 90d, or unlimited
     #[arg(long, value_name = "DURATION", group = "change")]
     lifetime: Option<String>,
-    /// The most certificates that it may have in a time, such as 100/1h, or unlimited
+    /// Limit how many certificates the token can get in a period, such as 100/1h, or unlimited
     #[arg(long, value_name = "COUNT/DURATION", group = "change")]
     rate: Option<String>,
     #[command(flatten)]
@@ -201,13 +205,14 @@ async fn update(args: UpdateArgs) -> Result<()> {
     print_table(updated.token.as_slice())
 }
 
-/// Give a token a new secret and print it. Its name, rights and certificates stay
+/// Replace a token's secret and print the new one. Its name, permissions and certificates stay the
+/// same
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  service-ca token roll shop --overlap 1h > shop.token")]
 struct RollArgs {
     /// The token's name
     name: String,
-    /// How long the old secret goes on working [default: it stops at once]
+    /// How long the old secret keeps working, such as 1h [default: it stops immediately]
     #[arg(long, value_name = "DURATION", value_parser = input::duration)]
     overlap: Option<String>,
     #[command(flatten)]

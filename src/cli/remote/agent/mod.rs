@@ -31,7 +31,7 @@ use crate::{
     pki::{self, Name},
 };
 
-/// Keep tls.crt, tls.key and ca.crt fresh in a folder
+/// Write tls.crt, tls.key and ca.crt to a folder, and keep renewing them
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca agent web.shop.svc --out tls/ --exec 'nginx -s reload'
@@ -39,20 +39,22 @@ use crate::{
   service-ca agent web.shop.svc --out /tls --once
   service-ca agent web.shop.svc --out /tls --ready-listen 0.0.0.0:8081")]
 pub struct Args {
-    /// DNS names and addresses
+    /// The DNS names and IP addresses for the certificate
     #[arg(value_name = "NAME", required = true, value_delimiter = ',')]
     names: Vec<Name>,
-    /// The folder to keep. A key and certificate that are there already are kept while they fit
+    /// The folder for the files. An existing key and certificate are reused if they are still valid
+    /// and match the request
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Bring the folder up to date and exit, as an init container does
+    /// Update the files once and exit, for example in an init container
     #[arg(long)]
     once: bool,
-    /// How long --once waits for a CA that is away
+    /// How long --once waits if the CA is unavailable
     #[arg(long, value_name = "DURATION", default_value = "1m", requires = "once")]
     #[arg(value_parser = pki::parse_duration)]
     timeout: SignedDuration,
-    /// Answer GET /readyz here: 200 while the folder holds an unexpired certificate
+    /// Serve a readiness probe at this address. GET /readyz answers 200 while the folder holds an
+    /// unexpired certificate
     #[arg(long, value_name = "ADDRESS", conflicts_with = "once")]
     ready_listen: Option<SocketAddr>,
     #[command(flatten)]

@@ -11,13 +11,13 @@ use crate::client::source::Source;
 
 #[derive(clap::Args)]
 pub struct ReloadArgs {
-    /// Run this with /bin/sh after each change
+    /// Run this command with /bin/sh whenever the files change
     #[arg(long, value_name = "COMMAND", conflicts_with = "pid_file")]
     exec: Option<String>,
-    /// Send this signal after each change: HUP, INT, QUIT, TERM, USR1, USR2 or WINCH
+    /// Send this signal whenever the files change: HUP, INT, QUIT, TERM, USR1, USR2 or WINCH
     #[arg(long, requires = "pid_file", value_parser = signal)]
     signal: Option<Signal>,
-    /// The file with the id of the process to signal, read each time
+    /// The file with the ID of the process to signal. It is read again before each signal
     #[arg(long, value_name = "FILE", requires = "signal")]
     pid_file: Option<PathBuf>,
 }

@@ -24,19 +24,19 @@ use crate::{client::address::Address, cluster::inspect::Inspector, pki::Name};
   service-ca doctor service/shop/web --kubeconfig ~/.kube/config --connect localhost:9443
   service-ca doctor validatingwebhookconfiguration/policy --kubeconfig ~/.kube/config")]
 pub struct Args {
-    /// HOST:PORT, service/NAMESPACE/NAME, validatingwebhookconfiguration/NAME or
+    /// What to check: HOST:PORT, service/NAMESPACE/NAME, validatingwebhookconfiguration/NAME or
     /// mutatingwebhookconfiguration/NAME
     target: String,
-    /// For HOST:PORT, the name that the client asks for [default: HOST]
+    /// With HOST:PORT, the server name that the client expects in the certificate [default: HOST]
     #[arg(long)]
     name: Option<Name>,
-    /// The roots that the failing client trusts
+    /// The file of CA certificates that the failing client trusts
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
-    /// Where the Service or webhook can be reached from here, such as a port-forward
+    /// An address at which this machine can reach the Service or webhook, such as a port-forward
     #[arg(long, value_name = "HOST:PORT")]
     connect: Option<Address>,
-    /// The cluster to look in [default: the pod's]
+    /// The kubeconfig of the cluster to check [default: in a pod, the pod's own cluster]
     #[arg(long, env = "SERVICE_CA_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use super::{Json, json::inert, plain, remark, say, table};
 #[derive(clap::Args)]
 #[command(next_help_heading = None)]
 pub struct ListingArgs {
-    /// The most to print, or 0 for all [default: 100 as text, else all]
+    /// The maximum number of results, or 0 for all [default: 100 as text, all as JSON or CSV]
     #[arg(long, value_name = "NUMBER")]
     limit: Option<usize>,
     /// How to print the result
