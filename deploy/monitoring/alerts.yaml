@@ -106,4 +106,4 @@ groups:
     for: 1h
     labels: {severity: warning}
     annotations:
-      summary: Something needs a person. Run `service-ca status`.
+      summary: The CA has a problem. Run `service-ca status`.

@@ -22,7 +22,7 @@ pub enum Error {
     // Who is calling.
     #[error("no credential was sent")]
     NoCredential,
-    #[error("the token is unknown, or was deleted")]
+    #[error("the token is unknown, was deleted, or was given a new secret")]
     UnknownToken,
     #[error("the token {name} has expired, or was given a new secret")]
     TokenExpired { name: String },
@@ -97,7 +97,7 @@ pub enum Error {
     TokenName { maximum: usize },
     #[error("a requester needs 1 to {}, such as *.shop.svc", Names::MAX)]
     AllowedNamesCount,
-    #[error("they bind only a requester, and would not bind an {0}")]
+    #[error("only a requester is limited to certain names, and an {0} is not")]
     AllowedNamesIgnored(Role),
     #[error("the token would never work")]
     TokenLifetime,

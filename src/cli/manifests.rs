@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, default_value = "service-ca", value_parser = namespace)]
     namespace: String,
 
-    /// The image, as built from deploy/Dockerfile
+    /// The container image, as built by deploy/image/build
     #[arg(long, default_value = concat!("service-ca:", env!("CARGO_PKG_VERSION")), value_parser = image)]
     image: String,
 
@@ -47,11 +47,12 @@ pub struct Args {
     #[arg(long)]
     openshift_bundles: bool,
 
-    /// Keep the webhook configurations in this local file or folder in being, and print them too
+    /// Have service-ca create and repair the webhook configurations in this local file or folder.
+    /// They are printed too
     #[arg(long, value_name = "PATH")]
     manage_webhooks: Option<PathBuf>,
 
-    /// Keep the webhook configurations in this ConfigMap of yours in being
+    /// Have service-ca create and repair the webhook configurations in this ConfigMap
     #[arg(long, value_name = "CONFIGMAP", value_parser = object_name)]
     webhooks_configmap: Option<String>,
 

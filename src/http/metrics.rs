@@ -39,8 +39,8 @@ struct Gauges(Registry);
 impl Gauges {
     fn add_status(&mut self, status: &Status) {
         let authorities = &status.state.authorities;
-        self.add("problems", "Things that need a person", status.problems.len());
-        self.add("warnings", "Things that a person should know", status.warnings.len());
+        self.add("problems", "Problems that an operator must act on", status.problems.len());
+        self.add("warnings", "Warnings that need no action", status.warnings.len());
         self.add(
             "bundle_generation",
             "Rises with each change of the bundle",

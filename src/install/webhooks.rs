@@ -1,4 +1,4 @@
-//! The webhook configurations that an installation keeps in being.
+//! The webhook configurations that an installation creates and repairs.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json, to_value};

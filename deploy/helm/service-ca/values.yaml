@@ -1,4 +1,4 @@
-# The image, as built from deploy/Dockerfile. Empty means service-ca:APP_VERSION.
+# The container image, as built by deploy/image/build. Empty means service-ca:APP_VERSION.
 image: ""
 
 # Any flag of `service-ca serve`, without its dashes. The RBAC and the ports follow them.
@@ -16,7 +16,7 @@ openshiftBundles: false
 # A TLS Secret with a CA that an empty store starts from, and with any chain above that CA.
 initialSecret: ""
 
-# A ConfigMap of webhook configurations to keep in being.
+# A ConfigMap of webhook configurations that service-ca creates and repairs.
 webhooksConfigMap: ""
 
 # The volume of the sled store. An empty class means the cluster's default.

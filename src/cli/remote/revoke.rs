@@ -69,7 +69,7 @@ pub async fn run(args: Args) -> Result<()> {
     let certificate = revoked.certificate.unwrap_or_default();
     let names = words::some_names(&words::names(&certificate));
     let reason = words::revocation_reason(&certificate).unwrap_or_default();
-    say(format_args!("Revoked {} for {names} ({reason})", certificate.serial))?;
+    say(format_args!("Revoked {} for {names} (reason: {reason})", certificate.serial))?;
     if revoked.others_revoked > 0 {
         let others = words::count(revoked.others_revoked, "other certificate");
         say(format_args!("Revoked {others} with the same key"))?;
@@ -94,6 +94,6 @@ async fn revoke_all(args: &Args, requester: &str, reason: RevocationReason) -> R
         "Revoked {} of {requester}",
         words::count(answer.revoked, "live certificate")
     ))?;
-    remark("If its token has leaked, roll or delete it first, or its holder can get new ones.");
+    remark("Whoever has a working secret of this caller can still get new certificates.");
     Ok(())
 }

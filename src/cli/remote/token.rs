@@ -22,7 +22,7 @@ use crate::{
 #[command(after_help = "Examples:
   service-ca token create shop --allow '*.shop.svc' > shop.token
   service-ca token list
-  service-ca token roll shop --overlap 1h > shop.token
+  service-ca token roll shop --overlap 1h > shop.token.new
   service-ca token delete shop")]
 pub struct Args {
     #[command(subcommand)]
@@ -146,7 +146,7 @@ fn print_table(tokens: &[Token]) -> Result<()> {
             words::variant(token.role().as_str_name(), "ROLE_"),
             words::time(token.created_at),
             token.expires_at.map_or("never".into(), |end| words::moment(Some(end))),
-            if token.rate.is_empty() { "any".into() } else { token.rate.clone() },
+            if token.rate.is_empty() { "unlimited".into() } else { token.rate.clone() },
             match token.role() {
                 api::Role::Admin => "any name".into(),
                 _ => token.allowed_names.join(", ") + client_auth,
@@ -154,7 +154,13 @@ fn print_table(tokens: &[Token]) -> Result<()> {
         ]
     };
     let header = ["NAME", "ROLE", "CREATED", "EXPIRES", "RATE", "ALLOWED"];
-    Ok(table(&header, tokens.iter().map(row)).iter().try_for_each(say)?)
+    table(&header, tokens.iter().map(row)).iter().try_for_each(say)?;
+    for Token { name, old_secret_expires_at: end, .. } in tokens {
+        if words::instant(*end).is_some_and(|end| end > jiff::Timestamp::now()) {
+            remark(format_args!("The old secret of {name} works until {}.", words::moment(*end)));
+        }
+    }
+    Ok(())
 }
 
 /// Change a token's permissions. Its secret and any settings that you omit stay the same
@@ -208,7 +214,7 @@ async fn update(args: UpdateArgs) -> Result<()> {
 /// Replace a token's secret and print the new one. Its name, permissions and certificates stay the
 /// same
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  service-ca token roll shop --overlap 1h > shop.token")]
+#[command(after_help = "Examples:\n  service-ca token roll shop --overlap 1h > shop.token.new")]
 struct RollArgs {
     /// The token's name
     name: String,

@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(default_value = "127.0.0.1:8080", value_parser = address)]
     pub http_listen: SocketAddr,
 
-    /// Another name or address under which clients reach the gRPC endpoint
+    /// More names or addresses for the certificate of the gRPC server
     #[arg(long, env = "SERVICE_CA_SERVER_NAME", value_name = "NAME,...", value_delimiter = ',')]
     pub server_name: Vec<Name>,
 
@@ -63,7 +63,7 @@ pub struct Args {
     #[arg(long, env = "SERVICE_CA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: logging::Level,
 
-    /// The life of a new root. Rotation starts by itself when a tenth is left
+    /// The lifetime of a new root. A rotation starts by itself when a tenth of it is left
     #[arg(long, env = "SERVICE_CA_CA_LIFETIME", value_name = "DURATION", help_heading = ROOTS)]
     #[arg(default_value = "10y", value_parser = lifetime)]
     pub ca_lifetime: SignedDuration,
@@ -73,12 +73,12 @@ pub struct Args {
     #[arg(default_value = "ecdsa-p256", help_heading = ROOTS)]
     pub ca_key_algorithm: KeyAlgorithm,
 
-    /// The wait between every target holding a new root and its first signature
+    /// How long to wait after a new root has been published everywhere, before it signs
     #[arg(long, env = "SERVICE_CA_PROPAGATION_DELAY", value_name = "DURATION")]
     #[arg(default_value = "10m", value_parser = parse_duration, help_heading = ROOTS)]
     pub propagation_delay: SignedDuration,
 
-    /// How long a target that cannot be written may hold a rotation back
+    /// How long a rotation waits for a Kubernetes object that cannot be written
     #[arg(long, env = "SERVICE_CA_PUBLISH_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "24h", value_parser = parse_duration, help_heading = ROOTS)]
     pub publish_timeout: SignedDuration,
@@ -107,12 +107,12 @@ pub struct Args {
     #[arg(requires = "initial_cert")]
     pub initial_crl: Option<PathBuf>,
 
-    /// The life of a certificate whose request names none [default: 90d, or --max-lifetime if less]
+    /// The lifetime of a certificate if its request gives none [default: 90d, or --max-lifetime if less]
     #[arg(long, env = "SERVICE_CA_DEFAULT_LIFETIME", value_name = "DURATION")]
     #[arg(value_parser = lifetime, help_heading = LEAVES)]
     pub default_lifetime: Option<SignedDuration>,
 
-    /// The longest life that can be asked for
+    /// The longest lifetime that a caller can request
     #[arg(long, env = "SERVICE_CA_MAX_LIFETIME", value_name = "DURATION", help_heading = LEAVES)]
     #[arg(default_value = "1y", value_parser = lifetime)]
     pub max_lifetime: SignedDuration,
@@ -121,7 +121,7 @@ pub struct Args {
     #[arg(long, env = "SERVICE_CA_KUBECONFIG", value_name = "FILE", help_heading = CLUSTER)]
     pub kubeconfig: Option<PathBuf>,
 
-    /// Where its own objects live [default: the pod's, else service-ca]
+    /// The namespace for service-ca's own objects [default: the pod's, else service-ca]
     #[arg(long, env = "SERVICE_CA_NAMESPACE", value_parser = namespace, help_heading = CLUSTER)]
     pub namespace: Option<String>,
 
@@ -135,7 +135,7 @@ pub struct Args {
     #[arg(default_value = "cluster.local", value_parser = domain)]
     pub cluster_domain: String,
 
-    /// The life of the certificates in Services' Secrets [default: 1y, or --max-lifetime if less]
+    /// The lifetime of the certificates in Services' Secrets [default: 1y, or --max-lifetime if less]
     #[arg(long, env = "SERVICE_CA_SECRET_LIFETIME", value_name = "DURATION")]
     #[arg(value_parser = lifetime, help_heading = CLUSTER)]
     pub secret_lifetime: Option<SignedDuration>,
@@ -145,7 +145,7 @@ pub struct Args {
     #[arg(value_delimiter = ',', help_heading = CLUSTER)]
     pub allowed_extra_names: Vec<Pattern>,
 
-    /// The most certificates that each service account may have in a time, such as 100/1h
+    /// The most certificates that each service account can get in a period, such as 100/1h
     #[arg(long, env = "SERVICE_CA_ACCOUNT_RATE", value_name = "COUNT/DURATION")]
     #[arg(help_heading = CLUSTER)]
     pub account_rate: Option<Rate>,
@@ -160,7 +160,7 @@ pub struct Args {
     #[arg(value_parser = BoolishValueParser::new())]
     pub openshift_bundles: bool,
 
-    /// A file or folder of webhook configurations to keep in being
+    /// A file or folder of webhook configurations that service-ca creates and repairs
     #[arg(long, env = "SERVICE_CA_MANAGE_WEBHOOKS", value_name = "PATH", help_heading = CLUSTER)]
     pub manage_webhooks: Option<PathBuf>,
 

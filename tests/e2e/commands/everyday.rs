@@ -44,7 +44,7 @@ fn a_certificate_is_issued_found_and_revoked() {
     let printed = cli(&service, "issue --csr db.csr --out -").ok();
     assert!(printed.contains("BEGIN CERTIFICATE") && !printed.contains("PRIVATE KEY"));
 
-    says(service.cli(&["revoke", &chain, "--reason", "superseded"]).ok(), "(superseded)");
+    says(service.cli(&["revoke", &chain, "--reason", "superseded"]).ok(), "(reason: superseded)");
     let serials = |filter: &str| {
         let listed = json(&service, &format!("list --name web.shop.svc {filter}"));
         let found = listed["certificates"].as_array().unwrap().iter();

@@ -96,7 +96,7 @@ impl Folder {
         tracing::info!(
             serial = %identity.leaf.serial_hex(),
             expires = %identity.leaf.not_after(),
-            generation = bundle.provenance.generation,
+            bundle_generation = bundle.provenance.generation,
             "{}",
             if unchanged { "the files are current" } else { "wrote new files" }
         );

@@ -18,7 +18,7 @@ pub fn relative(instant: Timestamp, now: Timestamp) -> String {
     // A unit is used from two of it upwards, so that rounding never halves a time.
     const UNITS: [(u64, &str); 4] =
         [(365 * 86_400, "year"), (86_400, "day"), (3600, "hour"), (60, "minute")];
-    let seconds = instant.duration_since(now).as_secs().unsigned_abs();
+    let seconds = instant.as_second().abs_diff(now.as_second());
     let (size, unit) =
         UNITS.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, "second"));
     let span = count((seconds + size / 2) / size, unit);

@@ -34,7 +34,7 @@ pub async fn run(
             // Without a verdict the API server is away, which the watches report.
             if let Ok(verdict) = verdict {
                 let problem = verdict.as_ref().err().map(|fault| {
-                    format!("--manage-webhooks changes nothing until this is mended: {fault}")
+                    format!("--manage-webhooks changes nothing until this is fixed: {fault}")
                 });
                 problem.iter().for_each(|problem| tracing::warn!("{problem}"));
                 context.reports.set_problem("ManagedWebhooks", problem);

@@ -1,4 +1,4 @@
-//! Keeps the webhook configurations that `--manage-webhooks` gives in being.
+//! Creates and repairs the webhook configurations that `--manage-webhooks` gives.
 //!
 //! They carry the injection annotation, so once a `caBundle` is in place it is the injector's to
 //! keep current.
