@@ -48,6 +48,9 @@ fn answer(stream: TcpStream) -> Result<()> {
         .with_single_cert(chain, key)?;
     let mut tls =
         BufReader::new(StreamOwned::new(ServerConnection::new(Arc::new(config))?, stream));
+    if tls.fill_buf()?.is_empty() {
+        return Ok(());
+    }
 
     let mut length = 0;
     for line in tls.by_ref().lines().map_while(|line| line.ok()).take_while(|it| !it.is_empty()) {

@@ -23,7 +23,7 @@ kubectl create namespace shop
 sed "s|image: service-ca:.*|image: $IMAGE|" deploy/examples/agent.yaml | kubectl -n shop apply -f -
 address=$(kubectl -n shop get service web -o 'jsonpath={.spec.clusterIP}')
 served_serial() {
-  openssl s_client -connect "$address:443" -CAfile roots -verify_hostname web.shop.svc -verify_return_error \
+  timeout 5 openssl s_client -connect "$address:443" -CAfile roots -verify_hostname web.shop.svc -verify_return_error \
     </dev/null 2>/dev/null | openssl x509 -noout -serial
 }
 eventually served_serial
