@@ -307,6 +307,103 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: serviceissuers.service-ca.dev
+spec:
+  group: service-ca.dev
+  names:
+    kind: ServiceIssuer
+    plural: serviceissuers
+    singular: serviceissuer
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Says what each namespace may have under service-ca's roots. Every namespace may
+          have its own Services' names, for server use, without a rule.
+        properties:
+          spec:
+            properties:
+              rules:
+                description: One rule must cover all that a request asks for beyond those names.
+                items:
+                  properties:
+                    allowClientAuth:
+                      description: Whether the certificates may also authenticate TLS clients.
+                      type: boolean
+                    allowedNames:
+                      description: DNS names, addresses and networks. *.example.com allows any name below it.
+                      items:
+                        type: string
+                      type: array
+                    allowedSubjects:
+                      description: Whole subjects, such as CN=app,O=shop. A * stands for any one value.
+                      items:
+                        type: string
+                      type: array
+                    allowedUris:
+                      description: URIs. A final /* stands for the rest of the path.
+                      items:
+                        type: string
+                      type: array
+                    namespaceSelector:
+                      description: The namespaces that the rule is for. An empty selector means all.
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                  required:
+                  - namespaceSelector
+                  type: object
+                maxItems: 500
+                type: array
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -353,6 +450,7 @@ rules:
 - apiGroups:
   - service-ca.dev
   resources:
+  - serviceissuers
   - trustbundles
   verbs:
   - get
@@ -361,6 +459,7 @@ rules:
 - apiGroups:
   - service-ca.dev
   resources:
+  - serviceissuers/status
   - trustbundles/status
   verbs:
   - patch
@@ -369,6 +468,7 @@ rules:
   resources:
   - namespaces
   verbs:
+  - get
   - list
   - watch
 - apiGroups:

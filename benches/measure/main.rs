@@ -3,6 +3,7 @@
 // A measurement that goes wrong ends the run.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod cluster;
 #[expect(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/e2e/keeping/database.rs"]
 mod database;
@@ -34,6 +35,7 @@ async fn main() {
     let before = CpuTime::so_far();
     for part in parts {
         match part {
+            Part::Certificates => parts::certificates::measure(&bench).await,
             Part::Issue => parts::issue::measure(&bench).await,
             Part::Postgres => parts::postgres::measure(&bench).await,
             Part::Scale => parts::scale::measure(&bench).await,
@@ -65,6 +67,7 @@ enum Part {
     Publish,
     Streams,
     Revoke,
+    Certificates,
 }
 
 /// What every part is given.

@@ -27,7 +27,7 @@ pub struct Counters {
 
 impl Counters {
     pub(super) fn new() -> Self {
-        let issued = labelled("source", &["api", "service", "endpoint"]);
+        let issued = labelled("source", &["api", "service", "endpoint", "cluster"]);
         let refusals = labelled(
             "reason",
             &[
@@ -60,6 +60,7 @@ impl Counters {
         let source = match holder {
             Principal::Endpoint => "endpoint",
             Principal::Service { .. } => "service",
+            Principal::Certificate { .. } | Principal::Namespace(_) => "cluster",
             _ => "api",
         };
         self.issued.get_or_create(&[("source", source)]).inc();

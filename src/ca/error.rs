@@ -40,6 +40,10 @@ pub enum Error {
     // Certificates.
     #[error(transparent)]
     Names(NameError),
+    #[error("a certificate with only a subject must be for client use alone")]
+    OnlySubject,
+    #[error("the issuer's key, or one above it, was dropped as compromised")]
+    DroppedIssuer,
     #[error(transparent)]
     CsrNames(#[from] CsrNameError),
     #[error(transparent)]
@@ -143,6 +147,7 @@ impl Error {
             | TokenExpired { .. }
             | Review(ReviewError::Rejected(_)) => Kind::Unauthenticated,
             Refused(Refusal::LifetimeTooShort | Refusal::LifetimeTooLong { .. }) => Kind::Invalid,
+            OnlySubject | DroppedIssuer | Refused(Refusal::CommonName(_)) => Kind::Invalid,
             RoleMissing { .. } | NotHolder | Refused(_) => Kind::Denied,
             Names(_) | CsrNames(_) | Constrained(_) | KeyIsAuthority | KeyRevoked => Kind::Invalid,
             RequestIdTooLong { .. } | RequestIdUsed(_) | Import(_) | Crl(_) => Kind::Invalid,

@@ -36,7 +36,7 @@ pub use self::{
     error::{Error, ErrorKind, Limit},
     halt::Halt,
     inventory::{Described, Sample},
-    issuing::{Endpoint, Issued, KeySource, Order, Renewals},
+    issuing::{Commission, Endpoint, Issued, Issuer, KeySource, Order, OutsideCa, Renewals},
     roots::{Founding, Import, Reports, Rotate, Rotation},
     settings::Settings,
     state::{Mirror, State, Subscription},

@@ -8,8 +8,8 @@ use super::{Clock, Error};
 use crate::{
     keys::{KeyHandle, Signer},
     pki::{
-        AuthorityId, BACKDATE, Certificate, KeyAlgorithm, Leaf, PublicKey, Revoked, Serial,
-        Unsigned,
+        AuthorityId, BACKDATE, Certificate, Instance, IssuerUrls, KeyAlgorithm, PublicKey, Revoked,
+        Serial, Unsigned,
     },
     policy::Grant,
     rotation::Authority,
@@ -52,18 +52,19 @@ impl Signing {
         if roots.authorities.find(key.id().into()).is_some() {
             return Err(Error::KeyIsAuthority);
         }
-        if let Some(objection) = issuer.objection(&profile.names, profile.usages.include_client()) {
+        if let Some(objection) = issuer.objection_to(&profile.identity) {
             return Err(objection.into());
         }
-        let second = now - SignedDuration::from_nanos(now.subsec_nanosecond().into());
+        let second = whole_second(now);
         let (id, start, end) = (issuer.id, issuer.not_before(), issuer.not_after());
         let not_after = end.min(second + profile.lifetime);
         if end <= now || (not_after <= start && !grant.principal().is_essential()) {
             return Err(Error::IssuerNotValid { id, start, end, now });
         }
         let serial = Serial::generate(now)?;
-        let leaf = Leaf { profile, serial, key, not_before: second - BACKDATE, not_after };
-        let unsigned = Unsigned::leaf(&issuer.certificate, &leaf)?;
+        let instance = Instance { serial, key, not_before: second - BACKDATE, not_after };
+        let urls = IssuerUrls::default();
+        let unsigned = Unsigned::leaf(&issuer.certificate, &profile.identity, &urls, &instance)?;
         Ok(Record {
             serial,
             certificate: self.certificate(key_of(roots, id)?, unsigned).await?,
@@ -113,6 +114,10 @@ impl Signing {
         let signature = self.signer.sign(key, unsigned.content()).await?;
         Ok(unsigned.into_certificate(&signature)?)
     }
+}
+
+pub fn whole_second(now: Timestamp) -> Timestamp {
+    now - SignedDuration::from_nanos(now.subsec_nanosecond().into())
 }
 
 fn key_of(roots: &Roots, id: AuthorityId) -> Result<&KeyHandle, Error> {

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::{
     keys::{KeyHandle, Signer, SignerError, SoftwareSigner},
-    pki::{AuthorityId, Bundle, Certificate, KeyAlgorithm, Names, SealKey, TestCa, Usages, verify},
+    pki::{AuthorityId, Bundle, Certificate, KeyAlgorithm, Names, SealKey, TestCa, verify},
     rotation::{Authorities, AuthorityState, KindReport, MAX_INTERMEDIATES, PublisherReport, Step},
     store::{Location, Store},
 };
@@ -341,13 +341,8 @@ fn import(now: Timestamp, days: i32) -> Import {
 }
 
 fn order(days: i32) -> Order {
-    Order {
-        names: vec!["web.shop.svc".parse().unwrap()],
-        key: KeySource::Generate(KeyAlgorithm::default()),
-        lifetime: Some(DAY * days),
-        usages: Usages::Server,
-        reason: String::new(),
-    }
+    let key = KeySource::Generate(KeyAlgorithm::default());
+    Order { lifetime: Some(DAY * days), ..Order::new(vec!["web.shop.svc".parse().unwrap()], key) }
 }
 
 proptest! {

@@ -101,7 +101,7 @@ impl Tokens {
         Ok((secret, token))
     }
 
-    /// Those of its allowed names that it would be refused all the same.
+    /// What is likely to surprise whoever has just made or changed it.
     pub fn warnings(&self, token: &Token) -> Vec<String> {
         let state = self.mirror.state();
         let names = token.allowed.iter().filter_map(Pattern::only_name);
@@ -109,7 +109,17 @@ impl Tokens {
             true => Some(Refusal::EndpointName(name).to_string()),
             false => Some(state.authorities.active().objection(&[name], false)?.to_string()),
         });
-        refusals.map(|cause| format!("this token will be refused a name: {cause}")).collect()
+        let is_lasting_admin = |it: &Token| it.role == Role::Admin && it.expires_at.is_none();
+        let others_last = self.mirror.tokens().tokens.live.iter().any(is_lasting_admin);
+        let lockout = (token.role == Role::Admin && !others_last && !self.clustered).then(|| {
+            "every admin token now has an end. After the last, only `service-ca token reset-admin` \
+             lets an admin in"
+                .into()
+        });
+        refusals
+            .map(|cause| format!("this token will be refused a name: {cause}"))
+            .chain(lockout)
+            .collect()
     }
 
     /// `edit` gives the reason for the audit trail.

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cluster,
-    install::{GRPC_PORT, HTTP_PORT, Installation, Storage, Webhooks},
+    install::{CertManager, GRPC_PORT, HTTP_PORT, Installation, Storage, Webhooks},
 };
 
 /// Print the Kubernetes objects that install service-ca
@@ -46,6 +46,11 @@ pub struct Args {
     /// Put the ConfigMap openshift-service-ca.crt in every namespace, as OpenShift does
     #[arg(long)]
     openshift_bundles: bool,
+
+    /// Also print cert-manager's resource types, for a cluster that has none. Deleting them later
+    /// deletes every Certificate
+    #[arg(long)]
+    cert_manager_crds: bool,
 
     /// Have service-ca create and repair the webhook configurations in this local file or folder.
     /// They are printed too
@@ -118,10 +123,18 @@ impl Args {
         let (grpc_port, http_port) =
             (flags.port("listen", GRPC_PORT)?, flags.port("http-listen", HTTP_PORT)?);
         ensure!(grpc_port != http_port, "--listen and --http-listen both have port {grpc_port}");
+        let home =
+            flags.values("cert-manager-namespace").last().map_or("cert-manager", String::as_str);
+        let cert_manager = flags.values("cert-manager").last().map(|mode| match mode.as_str() {
+            "beside" => CertManager::Beside(home.into()),
+            _ => CertManager::Replace,
+        });
+        let theirs = if self.cert_manager_crds { cluster::cert_manager_crds() } else { Vec::new() };
         Ok(Installation {
+            cert_manager,
             namespace: self.namespace,
             image: self.image,
-            crds: cluster::crds(),
+            crds: [cluster::crds(), theirs].concat(),
             grpc_port,
             http_port,
             watch_namespaces: flags.values("watch-namespaces").iter().cloned().collect(),

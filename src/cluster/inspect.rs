@@ -1,10 +1,13 @@
-//! Reads what `doctor` asks about a Service or a webhook configuration. It writes nothing.
+//! What the commands `doctor` and `renew` need of a cluster.
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::api::{Api, ApiError, Error, Key, Meta, OwnNamespace, Resource, decode, text};
+use super::api::{
+    Api, ApiError, Error, Key, Meta, OwnNamespace, Resource, condition, decode, set_condition, text,
+};
+use super::targets::cert_manager::{CERTIFICATE, MANUALLY_TRIGGERED, injector};
 use super::targets::injection::{BUNDLE, asks_for_bundle};
 use crate::pki::Certificate;
 
@@ -26,7 +29,18 @@ pub struct ConfigurationFacts {
     pub injected: bool,
     /// The TrustBundle that it asks for in place of the CA's bundle.
     pub trust_bundle: Option<String>,
+    /// The namespace and name of the Certificate whose CA it asks for.
+    pub certificate: Option<(String, String)>,
     pub webhooks: Vec<WebhookFacts>,
+}
+
+pub struct CertificateFacts {
+    /// `None` before its first status.
+    pub ready: Option<Result<(), String>>,
+    /// Why a new certificate is on its way.
+    pub issuing: Option<String>,
+    pub chain: Vec<Certificate>,
+    pub roots: Vec<Certificate>,
 }
 
 pub struct WebhookFacts {
@@ -76,6 +90,48 @@ impl Inspector {
         Ok(secret.map(|secret| certificates(text(&secret, "/data/tls.crt"))))
     }
 
+    pub async fn certificate(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<CertificateFacts>, ApiError> {
+        let found = self.api.get(CERTIFICATE, &Key::new(namespace, name)).await?;
+        let Some(found) = found else { return Ok(None) };
+        let secret = Key::new(namespace, text(&found, "/spec/secretName"));
+        let secret = self.api.get(Resource::SECRET, &secret).await?.unwrap_or_default();
+        let message = |condition: &Value| text(condition, "/message").to_owned();
+        let ready = condition(&found, "Ready").filter(|it| it["status"] != "Unknown");
+        Ok(Some(CertificateFacts {
+            ready: ready.map(|it| if it["status"] == "True" { Ok(()) } else { Err(message(it)) }),
+            issuing: condition(&found, "Issuing").map(message),
+            chain: certificates(text(&secret, "/data/tls.crt")),
+            roots: certificates(text(&secret, "/data/ca.crt")),
+        }))
+    }
+
+    /// Says whether there is such a Certificate.
+    pub async fn trigger_renewal(&self, namespace: &str, name: &str) -> Result<bool, ApiError> {
+        let key = Key::new(namespace, name);
+        for attempt in 1.. {
+            let Some(mut found) = self.api.get(CERTIFICATE, &key).await? else { break };
+            set_condition(
+                &mut found,
+                "Issuing",
+                true,
+                MANUALLY_TRIGGERED,
+                "a renewal was asked for",
+            );
+            let operations =
+                vec![json!({"op": "add", "path": "/status", "value": found["status"]})];
+            let version = text(&found, "/metadata/resourceVersion");
+            match self.api.patch(CERTIFICATE, &key, "/status", version, operations).await {
+                Err(error) if error.is_conflict() && attempt < 10 => {}
+                outcome => return outcome.map(|_| true),
+            }
+        }
+        Ok(false)
+    }
+
     pub async fn configuration(
         &self,
         mutating: bool,
@@ -90,6 +146,9 @@ impl Inspector {
             ConfigurationFacts {
                 injected: asks_for_bundle(&meta),
                 trust_bundle: meta.annotation(BUNDLE).map(Into::into),
+                certificate: injector::named(&meta, injector::FROM_CERTIFICATE)
+                    .ok()
+                    .map(|it| (it.namespace, it.name)),
                 webhooks: webhooks.map(webhook).collect(),
             }
         }))

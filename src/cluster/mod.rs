@@ -9,6 +9,7 @@ mod connection;
 pub mod inspect;
 mod publisher;
 mod reconcile;
+mod rules;
 mod service_names;
 mod settings;
 mod targets;
@@ -16,6 +17,6 @@ mod targets;
 pub use self::{
     api::{Error, OwnNamespace},
     connection::Cluster,
-    settings::Settings,
-    targets::{crds, load_webhooks},
+    settings::{CertManager, CertManagerMode, Settings},
+    targets::{cert_manager::crds as cert_manager_crds, crds, load_webhooks},
 };

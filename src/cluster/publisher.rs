@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::Settings;
 use super::api::{Events, Lease, OwnNamespace, Resource, Tasks, Tenure, Watches};
 use super::reconcile::{Context, WriteGuard};
+use super::rules::SERVICE_ISSUER;
 use super::targets::{self, root};
 use crate::ca::{Ca, State};
 use crate::pki;
@@ -113,14 +114,18 @@ impl Publisher {
             settings: Arc::clone(&self.settings),
             events,
             bundles: Arc::default(),
+            cache: Arc::default(),
             reports: Arc::default(),
             terminating: Arc::default(),
             watches: Arc::new(Watches::new(self.own.api.clone(), namespaces, tasks.clone())),
             guard: Arc::new(WriteGuard::new(tenure.clone())),
             tasks,
         });
-        let Context { api, reports, watches, terminating, .. } = &term.0;
+        let Context { api, reports, watches, terminating, cache, .. } = &term.0;
         watches.subscribe(Resource::NAMESPACE, terminating.clone());
+        for resource in [Resource::NAMESPACE, Resource::SECRET, SERVICE_ISSUER] {
+            watches.subscribe(resource, cache.clone());
+        }
         targets::start(&term.0);
         // The log has every Event too, so one that cannot be sent is no alarm.
         let report = |failure| reports.set_disabled(Resource::EVENT.kind, failure);

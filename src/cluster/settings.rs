@@ -16,6 +16,21 @@ pub struct Settings {
     pub installer: bool,
     pub recovery_secret: bool,
     pub openshift_bundles: bool,
+    pub cert_manager: CertManager,
     /// Whether there may be other replicas, so that the publisher is chosen by a Lease.
     pub elect: bool,
+}
+
+pub struct CertManager {
+    /// `None` if its API is not served.
+    pub mode: Option<CertManagerMode>,
+    /// Where a ClusterIssuer's Secret is.
+    pub namespace: String,
+    pub approve: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum CertManagerMode {
+    Replace,
+    Beside,
 }

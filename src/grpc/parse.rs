@@ -40,11 +40,9 @@ pub fn order(request: &api::IssueCertificateRequest) -> Result<Order, Status> {
         (Some(csr), _) => KeySource::Csr(csr),
     };
     Ok(Order {
-        names,
-        key,
         lifetime,
-        usages: Usages::new(request.client_auth),
-        reason: String::new(),
+        usages: Usages::new(request.client_auth, false),
+        ..Order::new(names, key)
     })
 }
 

@@ -17,10 +17,17 @@ pub struct Installation {
     /// Whether it may patch Deployments, StatefulSets and DaemonSets.
     pub workloads: bool,
     pub openshift_bundles: bool,
+    pub cert_manager: Option<CertManager>,
     /// A TLS Secret with the CA that an empty store starts from.
     pub initial_secret: Option<String>,
     pub webhooks: Option<Webhooks>,
     pub storage: Storage,
+}
+
+pub enum CertManager {
+    Replace,
+    /// With the namespace that cert-manager runs in.
+    Beside(String),
 }
 
 pub enum Storage {

@@ -16,7 +16,7 @@ use serde_json::{Value, to_value};
 
 use self::metadata::{NAME, cluster_scoped, labels, namespaced};
 pub use self::{
-    installation::{Installation, Storage, Webhooks},
+    installation::{CertManager, Installation, Storage, Webhooks},
     metadata::{GRPC_PORT, HTTP_PORT},
 };
 

@@ -8,22 +8,11 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, to_value};
 
-use super::{Installation, NAME, Storage, cluster_scoped, namespaced};
+use super::{CertManager, Installation, NAME, Storage, cluster_scoped, namespaced};
 
 pub fn objects(install: &Installation) -> serde_json::Result<Vec<Value>> {
     let metadata = namespaced(&install.namespace, NAME);
-    let subjects = Some(vec![Subject {
-        kind: "ServiceAccount".into(),
-        name: NAME.into(),
-        namespace: Some(install.namespace.clone()),
-        api_group: None,
-    }]);
-    let role_ref = |kind: &str| RoleRef {
-        api_group: "rbac.authorization.k8s.io".into(),
-        kind: kind.into(),
-        name: NAME.into(),
-    };
-
+    let subjects = account(&install.namespace, NAME);
     let watches_all = install.watch_namespaces.is_empty();
     let mut everywhere = cluster_rules(install);
     if watches_all {
@@ -34,7 +23,7 @@ pub fn objects(install: &Installation) -> serde_json::Result<Vec<Value>> {
         to_value(cluster_role(NAME, everywhere))?,
         to_value(ClusterRoleBinding {
             metadata: cluster_scoped(NAME),
-            role_ref: role_ref("ClusterRole"),
+            role_ref: role_ref("ClusterRole", NAME),
             subjects: subjects.clone(),
         })?,
     ];
@@ -50,7 +39,11 @@ pub fn objects(install: &Installation) -> serde_json::Result<Vec<Value>> {
             let metadata = namespaced(namespace, NAME);
             objects.push(to_value(Role { metadata: metadata.clone(), rules: Some(rules) })?);
             let subjects = subjects.clone();
-            objects.push(to_value(RoleBinding { metadata, role_ref: role_ref("Role"), subjects })?);
+            objects.push(to_value(RoleBinding {
+                metadata,
+                role_ref: role_ref("Role", NAME),
+                subjects,
+            })?);
         }
     }
 
@@ -59,9 +52,54 @@ pub fn objects(install: &Installation) -> serde_json::Result<Vec<Value>> {
         let rules = vec![rule("service-ca.dev", &["authorities"], &[verb])];
         objects.push(to_value(cluster_role(name, rules))?);
     }
+    objects.extend(cert_manager_roles(install)?);
     Ok(objects)
 }
 
+/// What others need of cert-manager's API, and its own chart would grant.
+fn cert_manager_roles(install: &Installation) -> serde_json::Result<Vec<Value>> {
+    match &install.cert_manager {
+        None => Ok(Vec::new()),
+        Some(CertManager::Replace) => {
+            let kinds = &["certificaterequests", "certificates", "issuers"];
+            let write = &["create", "delete", "deletecollection", "patch", "update"][..];
+            let roles =
+                [("view", &["get", "list", "watch"][..]), ("edit", write)].map(|(level, verbs)| {
+                    let name = format!("service-ca-certificates-{level}");
+                    let mut role = cluster_role(&name, vec![rule(CERT_MANAGER, kinds, verbs)]);
+                    let label = format!("rbac.authorization.k8s.io/aggregate-to-{level}");
+                    role.metadata.labels.get_or_insert_default().insert(label, "true".into());
+                    to_value(role)
+                });
+            roles.into_iter().collect()
+        }
+        Some(CertManager::Beside(namespace)) => {
+            let name = "service-ca-approve";
+            let approve = PolicyRule {
+                resource_names: Some(vec!["serviceissuers.service-ca.dev/*".into()]),
+                ..rule(CERT_MANAGER, &["signers"], &["approve"])
+            };
+            let binding = ClusterRoleBinding {
+                metadata: cluster_scoped(name),
+                role_ref: role_ref("ClusterRole", name),
+                subjects: account(namespace, "cert-manager"),
+            };
+            Ok(vec![to_value(cluster_role(name, vec![approve]))?, to_value(binding)?])
+        }
+    }
+}
+
+fn account(namespace: &str, name: &str) -> Option<Vec<Subject>> {
+    let (kind, namespace) = ("ServiceAccount".into(), Some(namespace.into()));
+    Some(vec![Subject { kind, name: name.into(), namespace, api_group: None }])
+}
+
+fn role_ref(kind: &str, name: &str) -> RoleRef {
+    RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: kind.into(), name: name.into() }
+}
+
+const CERT_MANAGER: &str = "cert-manager.io";
+const READ: &[&str] = &["get", "list", "watch"];
 const INJECT: &[&str] = &["get", "list", "watch", "patch"];
 
 fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
@@ -71,9 +109,9 @@ fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
         rule(admission, webhooks, INJECT),
         rule("apiextensions.k8s.io", &["customresourcedefinitions"], INJECT),
         rule("apiregistration.k8s.io", &["apiservices"], INJECT),
-        rule("service-ca.dev", &["trustbundles"], &["get", "list", "watch"]),
-        rule("service-ca.dev", &["trustbundles/status"], &["patch"]),
-        rule("", &["namespaces"], &["list", "watch"]),
+        rule("service-ca.dev", &["serviceissuers", "trustbundles"], READ),
+        rule("service-ca.dev", &["serviceissuers/status", "trustbundles/status"], &["patch"]),
+        rule("", &["namespaces"], READ),
         // Events about cluster-scoped objects go to `default`, which may not be watched.
         rule("", &["events"], &["create"]),
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
@@ -81,6 +119,14 @@ fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
     ];
     if install.openshift_bundles {
         rules.push(rule("service-ca.dev", &["trustbundles"], &["create"]));
+    }
+    if let Some(CertManager::Replace) = install.cert_manager {
+        let lease = rule("coordination.k8s.io", &["leases"], &["get"]);
+        rules.extend([
+            rule(CERT_MANAGER, &["clusterissuers"], READ),
+            rule(CERT_MANAGER, &["clusterissuers/status"], &["patch"]),
+            PolicyRule { resource_names: Some(vec!["cert-manager-controller".into()]), ..lease },
+        ]);
     }
     if install.installer {
         rules.push(rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["create"]));
@@ -94,14 +140,30 @@ fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
 fn watched_namespace_rules(install: &Installation) -> Vec<PolicyRule> {
     let mut rules = vec![
         rule("", &["configmaps"], &["get", "list", "watch", "patch", "create", "delete"]),
-        // No Secret is ever deleted, but OwnerReferencesPermissionEnforcement lets only those who
-        // could delete one change its owner, as adoption does.
+        // Only a Certificate's pending key is ever deleted. But OwnerReferencesPermissionEnforcement
+        // lets only those who could delete a Secret change its owner, as adoption does.
         rule("", &["secrets"], &["get", "list", "watch", "patch", "create", "delete"]),
         rule("", &["services"], INJECT),
         rule("", &["pods"], &["get"]),
     ];
     if install.workloads {
         rules.push(rule("apps", &["daemonsets", "deployments", "statefulsets"], INJECT));
+    }
+    if install.cert_manager.is_some() {
+        rules.push(rule(CERT_MANAGER, &["certificaterequests"], READ));
+        rules.push(rule(CERT_MANAGER, &["certificaterequests/status"], &["patch"]));
+    }
+    if let Some(CertManager::Replace) = install.cert_manager {
+        rules.extend([
+            rule(
+                CERT_MANAGER,
+                &["certificates"],
+                &["get", "list", "watch", "patch", "create", "delete"],
+            ),
+            rule(CERT_MANAGER, &["issuers"], READ),
+            rule(CERT_MANAGER, &["certificates/status", "issuers/status"], &["patch"]),
+            rule("networking.k8s.io", &["ingresses"], READ),
+        ]);
     }
     rules
 }

@@ -14,6 +14,9 @@ pub enum KeyAlgorithm {
     Rsa2048,
     Rsa3072,
     Rsa4096,
+    // Only a cert-manager Certificate can ask for these.
+    EcdsaP521,
+    Rsa8192,
 }
 
 impl KeyAlgorithm {
@@ -27,7 +30,7 @@ impl KeyAlgorithm {
     ];
 
     pub fn is_rsa(self) -> bool {
-        matches!(self, Self::Rsa2048 | Self::Rsa3072 | Self::Rsa4096)
+        matches!(self, Self::Rsa2048 | Self::Rsa3072 | Self::Rsa4096 | Self::Rsa8192)
     }
 
     fn name(self) -> &'static str {
@@ -38,6 +41,8 @@ impl KeyAlgorithm {
             Self::Rsa2048 => "rsa-2048",
             Self::Rsa3072 => "rsa-3072",
             Self::Rsa4096 => "rsa-4096",
+            Self::EcdsaP521 => "ecdsa-p521",
+            Self::Rsa8192 => "rsa-8192",
         }
     }
 }

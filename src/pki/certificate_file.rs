@@ -56,11 +56,18 @@ fn stray_form(file: &[u8], text: &str) -> Option<&'static str> {
     let starts_der = |bytes: &[u8]| {
         matches!(bytes, [0x30, 0x82, _, _, 0x30 | 0x06, _] | [0x30, 0x81, _, 0x30, 0x81, _])
     };
+    // How DER and PEM begin in base64.
+    let is_start =
+        |word: &str| word.len() >= 60 && (word.starts_with("MI") || word.starts_with("LS0tLS1"));
+    let is_encoded =
+        |text: &str| text.contains("-----END ") || text.split_whitespace().any(is_start);
     let is_utf16 = matches!(file, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
     if text.contains("-\0B\0E\0G\0I\0N") {
         Some("UTF-16")
     } else if is_utf16 && file.windows(6).any(|bytes| bytes == b"-BEGIN") {
         Some("UTF-8")
+    } else if pem::between_blocks(text).any(is_encoded) {
+        Some("base64 with no BEGIN line")
     } else {
         file.windows(6).any(starts_der).then_some("binary DER")
     }
@@ -79,7 +86,8 @@ pub enum CertificateError {
     Mixed(&'static str),
     #[error(
         "certificate {0} is a TRUSTED CERTIFICATE with trust settings, which a bundle cannot keep: \
-         if it may be trusted for everything, `openssl x509 -in FILE` takes them off"
+         if it may be trusted for everything, put it in a file of its own, and `openssl x509 -in \
+         FILE` takes them off"
     )]
     TrustSettings(usize),
     #[error("a certificate is unreadable: {0}")]
@@ -131,6 +139,7 @@ mod tests {
         };
         shop.write("b.utf16", utf16("b.crt"));
         shop.write("escaped", shop.text("a.crt").replace('\n', "\\n"));
+        shop.write("headless", shop.text("a.crt").split_once('\n').unwrap().1);
         shop.run("openssl base64 -A -in a.crt -out base64");
         shop.run("openssl x509 -in b.crt -addreject serverAuth -out rejected");
         shop.run("openssl req -in request -outform DER -out request.der");
@@ -142,6 +151,8 @@ mod tests {
             ("b.utf16 a.crt", "in UTF-8"),
             ("a.crt b.der", "in binary DER"),
             ("b.der a.crt", "in binary DER"),
+            ("b.crt base64", "no BEGIN line"),
+            ("b.crt headless", "no BEGIN line"),
             ("a.crt rejected", "certificate 2 is a TRUSTED CERTIFICATE"),
             ("escaped", "escaped as \\n"),
             ("base64", "base64 --decode"),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use x509_parser::extensions::{GeneralName, GeneralSubtree, NameConstraints};
 
-use super::Name;
+use super::{Name, Subject, Uri};
 
 pub struct Constraints {
     permitted: Subtrees,
@@ -41,6 +41,23 @@ impl Constraints {
         }
     }
 
+    pub fn allow_uri(&self, uri: &Uri) -> bool {
+        let (permitted, excluded) = (&self.permitted.uri_hosts, &self.excluded.uri_hosts);
+        // Verifiers refuse a URI with no host once there is any constraint on URIs.
+        let Some(host) = uri.host() else { return permitted.is_empty() && excluded.is_empty() };
+        let is_within =
+            |base: &String| host == *base || (base.starts_with('.') && host.ends_with(base));
+        (permitted.is_empty() || permitted.iter().any(is_within)) && !excluded.iter().any(is_within)
+    }
+
+    pub fn allow_subject(&self, subject: &Subject) -> bool {
+        let (permitted, excluded) = (&self.permitted.subjects, &self.excluded.subjects);
+        let is_within = |base| subject.starts_with(base);
+        subject.is_empty()
+            || ((permitted.is_empty() || permitted.iter().any(is_within))
+                && !excluded.iter().any(is_within))
+    }
+
     /// A name from each permitted subtree.
     pub fn examples(&self) -> impl Iterator<Item = Name> {
         let domains =
@@ -55,15 +72,21 @@ impl Constraints {
 struct Subtrees {
     domains: Vec<String>,
     networks: Vec<IpNet>,
+    uri_hosts: Vec<String>,
+    subjects: Vec<Subject>,
 }
 
 impl Subtrees {
     fn new(list: Option<&[GeneralSubtree<'_>]>) -> Option<Self> {
         let mut subtrees = Self::default();
         for subtree in list.unwrap_or_default() {
-            match subtree.base {
+            match &subtree.base {
                 GeneralName::DNSName(domain) => subtrees.domains.push(domain.to_ascii_lowercase()),
                 GeneralName::IPAddress(octets) => subtrees.networks.push(network(octets)?),
+                GeneralName::URI(host) => subtrees.uri_hosts.push(host.to_ascii_lowercase()),
+                GeneralName::DirectoryName(base) => {
+                    subtrees.subjects.extend(Subject::from_der(base.as_raw()))
+                }
                 _ => {}
             }
         }

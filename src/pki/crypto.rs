@@ -31,3 +31,9 @@ impl From<rcgen::Error> for CryptoError {
         Self
     }
 }
+
+impl From<x509_cert::der::Error> for CryptoError {
+    fn from(_: x509_cert::der::Error) -> Self {
+        Self
+    }
+}

@@ -14,6 +14,12 @@ pub fn blocks(text: &str) -> impl Iterator<Item = Block<'_>> {
     })
 }
 
+/// The text before, between and after the blocks.
+pub fn between_blocks(text: &str) -> impl Iterator<Item = &str> {
+    let mut parts = text.split("-----BEGIN ");
+    parts.next().into_iter().chain(parts.filter_map(|part| Some(part.split_once("-----END ")?.1)))
+}
+
 const CIPHER_HEADER: &str = "DEK-Info:";
 
 /// Decoded only on demand, so that a damaged block of another kind does no harm.

@@ -1,7 +1,7 @@
 //! Key stores and trust stores for Java.
 
 use aws_lc_rs::hmac;
-use p12_keystore::{KeyStore, KeyStoreEntry, PrivateKeyChain};
+use p12_keystore::{EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, PrivateKeyChain};
 use pkcs12::kdf::{Pkcs12KeyType, derive_key_utf8};
 use sha2::Sha256;
 use x509_parser::oid_registry::OID_KEY_TYPE_EC_PUBLIC_KEY;
@@ -16,18 +16,64 @@ pub(super) const PASSWORD: &str = "changeit";
 
 /// A key with its chain, leaf first, under the alias `tls`.
 pub fn keystore_pkcs12(key: &PrivateKey, chain: &[Certificate]) -> Result<Vec<u8>, CryptoError> {
-    let write = || {
-        let certificates = chain.iter().map(|each| p12_keystore::Certificate::from_der(each.der()));
-        let entry = PrivateKeyChain::new(
-            key.public_key().identifier(),
-            p12_keystore::PrivateKey::from_der(&key.to_pkcs8())?,
-            certificates.collect::<Result<Vec<_>, _>>()?,
-        );
+    Protection { password: PASSWORD, is_legacy: false }.keystore("tls", key, chain)
+}
+
+/// How a store is encrypted. Each is salted anew, so its bytes differ every time.
+#[derive(Clone, Copy)]
+pub struct Protection<'a> {
+    pub password: &'a str,
+    /// Triple DES and SHA-1, for old readers, in place of AES and SHA-256.
+    pub is_legacy: bool,
+}
+
+impl Protection<'_> {
+    pub fn keystore(
+        self,
+        alias: &str,
+        key: &PrivateKey,
+        chain: &[Certificate],
+    ) -> Result<Vec<u8>, CryptoError> {
+        self.write(|store| {
+            let chain = chain.iter().map(|each| p12_keystore::Certificate::from_der(each.der()));
+            let entry = PrivateKeyChain::new(
+                key.public_key().identifier(),
+                p12_keystore::PrivateKey::from_der(&key.to_pkcs8())?,
+                chain.collect::<Result<Vec<_>, _>>()?,
+            );
+            store.add_entry(alias, KeyStoreEntry::PrivateKeyChain(entry));
+            Ok(())
+        })
+    }
+
+    pub fn trust_store(self, roots: &[Certificate]) -> Result<Vec<u8>, CryptoError> {
+        self.write(|store| {
+            for root in roots.iter().filter(|each| java_objection(each).is_none()) {
+                let entry = p12_keystore::Certificate::from_der(root.der())?;
+                store.add_entry(&alias_of(root), KeyStoreEntry::Certificate(entry));
+            }
+            Ok(())
+        })
+    }
+
+    fn write(
+        self,
+        fill: impl FnOnce(&mut KeyStore) -> p12_keystore::Result<()>,
+    ) -> Result<Vec<u8>, CryptoError> {
         let mut store = KeyStore::new();
-        store.add_entry("tls", KeyStoreEntry::PrivateKeyChain(entry));
-        store.writer(PASSWORD).encryption_iterations(ROUNDS).mac_iterations(ROUNDS).write()
-    };
-    write().map_err(|_| CryptoError)
+        fill(&mut store).map_err(|_| CryptoError)?;
+        let mut writer = store.writer(self.password);
+        if self.is_legacy {
+            writer = writer
+                .encryption_algorithm(EncryptionAlgorithm::PbeWithShaAnd3KeyTripleDesCbc)
+                .mac_algorithm(MacAlgorithm::HmacSha1);
+        }
+        writer.encryption_iterations(ROUNDS).mac_iterations(ROUNDS).write().map_err(|_| CryptoError)
+    }
+}
+
+fn alias_of(certificate: &Certificate) -> String {
+    hex::encode(&sha256(certificate.der())[..16])
 }
 
 /// The least that FIPS providers accept. Stretching a public password further only costs time.
@@ -94,7 +140,7 @@ fn write_mac(writer: DERWriter<'_>, mac: &[u8], salt: &[u8]) {
 }
 
 fn write_bag(writer: DERWriter<'_>, certificate: &Certificate) {
-    let alias = hex::encode(&sha256(certificate.der())[..16]);
+    let alias = alias_of(certificate);
     writer.write_sequence(|bag| {
         write_oid(bag.next(), CERTIFICATE_BAG);
         bag.next().write_tagged(Tag::context(0), |value| {

@@ -42,6 +42,11 @@ impl PrivateKey {
             KeyAlgorithm::Rsa2048 => rsa(RsaKeySize::_2048),
             KeyAlgorithm::Rsa3072 => rsa(RsaKeySize::_3072),
             KeyAlgorithm::Rsa4096 => rsa(RsaKeySize::_4096),
+            KeyAlgorithm::EcdsaP521 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512),
+            KeyAlgorithm::Rsa8192 => {
+                let pkcs8 = RsaKeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa8192)?.as_der()?;
+                KeyPair::try_from(&PrivatePkcs8KeyDer::from(pkcs8.as_ref()))
+            }
         };
         Self::new(pair?).ok_or(CryptoError)
     }
@@ -72,6 +77,23 @@ impl PrivateKey {
 
     pub fn to_pem(&self) -> Zeroizing<String> {
         Zeroizing::new(pem::encode("PRIVATE KEY", self.0.pair.serialized_der()))
+    }
+
+    /// The PEM label and DER of PKCS#1 for RSA and of SEC1 for ECDSA. Ed25519 has only PKCS#8.
+    pub fn to_traditional(&self) -> Result<(&'static str, Zeroizing<Vec<u8>>), CryptoError> {
+        let pkcs8 = self.to_pkcs8();
+        let curve = match self.public_key().kind() {
+            KeyKind::P256 => &signature::ECDSA_P256_SHA256_ASN1_SIGNING,
+            KeyKind::P384 => &signature::ECDSA_P384_SHA384_ASN1_SIGNING,
+            KeyKind::P521 => &signature::ECDSA_P521_SHA512_ASN1_SIGNING,
+            KeyKind::Rsa { .. } => {
+                let inner = der::children(&pkcs8).and_then(|parts| der::content(parts.get(2)?));
+                return Ok(("RSA PRIVATE KEY", inner.ok_or(CryptoError)?.to_vec().into()));
+            }
+            _ => return Ok(("PRIVATE KEY", pkcs8)),
+        };
+        let pair = EcdsaKeyPair::from_pkcs8(curve, &pkcs8).map_err(|_| CryptoError)?;
+        Ok(("EC PRIVATE KEY", pair.private_key().as_der()?.as_ref().to_vec().into()))
     }
 
     pub fn public_key(&self) -> &PublicKey {

@@ -1,67 +1,138 @@
-//! What a leaf certificate says. A CSR never decides any of it.
+//! What a leaf of this CA says. A CSR never decides any of it.
 
 use jiff::{SignedDuration, Timestamp};
+use x509_cert::ext::pkix::{KeyUsages, name::GeneralName};
 
-use super::{Name, Names, PublicKey, Serial};
+use super::{
+    Certificate, Content, NameError, NameKind, Names, PublicKey, Serial, Subject, SubjectError,
+    Uri, UriError,
+    usage::{CLIENT_AUTH, SERVER_AUTH, Usage, WORDS},
+};
 
 /// Lets a node whose clock runs slow accept a certificate issued just now.
 pub const BACKDATE: SignedDuration = SignedDuration::from_secs(60);
 
-/// RFC 5280, appendix A.1.
-const MAX_COMMON_NAME: usize = 64;
-
 #[derive(Clone, Debug)]
 pub struct Profile {
-    pub names: Names,
-    pub subject: Subject,
-    pub usages: Usages,
+    pub identity: Identity,
     /// The end of the issuer may cut it short.
     pub lifetime: SignedDuration,
 }
 
-impl Profile {
-    /// A TLS server's profile, whose subject follows from its names.
-    pub fn server(names: Names, lifetime: SignedDuration) -> Self {
-        Self { subject: Subject::named_after(&names), names, usages: Usages::Server, lifetime }
+/// Who a leaf says that its holder is, and in which role.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub names: Names,
+    pub uris: Vec<Uri>,
+    pub subject: Subject,
+    pub usages: Usages,
+}
+
+impl Identity {
+    /// A TLS server, whose subject follows from its names.
+    pub fn server(names: Names) -> Self {
+        let subject = Subject::named_after(&names);
+        Self { names, uris: Vec::new(), subject, usages: Usages::Server }
+    }
+
+    /// That of a leaf, if this CA could have issued it.
+    pub fn of(leaf: &Certificate) -> Option<Self> {
+        Self::try_from(&Content::of(leaf)?).ok()
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Subject {
-    pub(super) common_name: Option<String>,
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.names.same_set(&other.names)
+            && self.uris.len() == other.uris.len()
+            && self.uris.iter().all(|uri| other.uris.contains(uri))
+            && (&self.subject, self.usages) == (&other.subject, other.usages)
+    }
 }
 
-impl Subject {
-    /// The first DNS name that fits a common name, or else an empty subject.
-    ///
-    /// An address is never used: OpenSSL would hold it against a CA's DNS name constraints.
-    pub fn named_after(names: &[Name]) -> Self {
-        let first = names.iter().filter_map(Name::dns).find(|dns| dns.len() <= MAX_COMMON_NAME);
-        Self { common_name: first.map(Into::into) }
+impl TryFrom<&Content> for Identity {
+    type Error = BeyondProfile;
+
+    /// Content with no extended key usage is taken as a server's.
+    fn try_from(content: &Content) -> Result<Self, BeyondProfile> {
+        if content.is_ca || content.constraints.is_some() {
+            return Err(BeyondProfile::Ca);
+        }
+        let is_asked = |usage: Usage| match usage {
+            Usage::Key(KeyUsages::DigitalSignature | KeyUsages::KeyEncipherment) => false,
+            Usage::Extended(SERVER_AUTH | CLIENT_AUTH) => false,
+            Usage::Key(other) => content.key_usages.contains(other),
+            Usage::Extended(other) => content.purposes.contains(&other),
+        };
+        if let Some((word, _)) = WORDS.into_iter().find(|(_, usage)| is_asked(*usage)) {
+            return Err(BeyondProfile::Usage(word));
+        }
+        use GeneralName::{DnsName, IpAddress, UniformResourceIdentifier};
+        let is_known =
+            |it| matches!(it, &DnsName(_) | &IpAddress(_) | &UniformResourceIdentifier(_));
+        if !content.names.iter().all(is_known) {
+            return Err(BeyondProfile::NameKind);
+        }
+        content.subject.check()?;
+        let names = [NameKind::Dns, NameKind::Ip].map(|kind| content.names(kind)).concat();
+        let names: Vec<_> = names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+        let uris = content.names(NameKind::Uri);
+        let has = |purpose| content.purposes.contains(&purpose);
+        Ok(Self {
+            names: Names::possibly_none(names)?,
+            uris: uris.iter().map(|uri| uri.parse()).collect::<Result<_, _>>()?,
+            subject: content.subject.clone(),
+            usages: Usages::new(has(CLIENT_AUTH), has(CLIENT_AUTH) && !has(SERVER_AUTH)),
+        })
     }
+}
+
+/// What was asked for that no leaf of this CA has.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum BeyondProfile {
+    #[error("no CA certificate is issued under service-ca's roots")]
+    Ca,
+    #[error("the usage \"{0}\" is not given under service-ca's roots")]
+    Usage(&'static str),
+    #[error("the only names given under service-ca's roots are DNS names, addresses and URIs")]
+    NameKind,
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(transparent)]
+    Uri(#[from] UriError),
+    #[error(transparent)]
+    Subject(#[from] SubjectError),
 }
 
 /// The extended key usages.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Usages {
     Server,
+    Client,
     ServerAndClient,
 }
 
 impl Usages {
-    pub fn new(client_auth: bool) -> Self {
-        if client_auth { Self::ServerAndClient } else { Self::Server }
+    pub fn new(client_auth: bool, client_only: bool) -> Self {
+        match (client_auth, client_only) {
+            (_, true) => Self::Client,
+            (true, _) => Self::ServerAndClient,
+            _ => Self::Server,
+        }
     }
 
     pub fn include_client(self) -> bool {
-        self == Self::ServerAndClient
+        self != Self::Server
+    }
+
+    pub fn include_server(self) -> bool {
+        self != Self::Client
     }
 }
 
-/// A profile, with what differs from one certificate to the next.
+/// What differs from one certificate to the next.
 #[derive(Clone, Copy, Debug)]
-pub struct Leaf<'a> {
-    pub profile: &'a Profile,
+pub struct Instance<'a> {
     pub serial: Serial,
     pub key: &'a PublicKey,
     pub not_before: Timestamp,

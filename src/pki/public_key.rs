@@ -41,6 +41,18 @@ impl PublicKey {
         }
     }
 
+    /// The family as cert-manager names it, and the size in bits.
+    pub fn family(&self) -> (&'static str, usize) {
+        match self.kind {
+            KeyKind::P256 => ("ECDSA", 256),
+            KeyKind::P384 => ("ECDSA", 384),
+            KeyKind::P521 => ("ECDSA", 521),
+            KeyKind::Ed25519 => ("Ed25519", 256),
+            KeyKind::Rsa { bits } => ("RSA", bits),
+            KeyKind::RsaPss | KeyKind::UnusualPoint | KeyKind::Other => ("other", 0),
+        }
+    }
+
     pub(super) fn from_der(der: &[u8]) -> Option<Self> {
         let ([], info) = SubjectPublicKeyInfo::from_der(der).ok()? else { return None };
         Some(Self::new(&info))

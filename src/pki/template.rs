@@ -11,42 +11,77 @@ use x509_parser::oid_registry::{OID_X509_EXT_EXTENDED_KEY_USAGE, OID_X509_EXT_NA
 
 use super::public_key::KeyKind;
 use super::{
-    AuthorityId, BACKDATE, Certificate, CryptoError, Leaf, Name, PublicKey, RevocationReason,
-    Revoked, Serial, Subject,
+    AuthorityId, BACKDATE, Certificate, Content, CryptoError, Identity, Instance, IssuerUrls, Name,
+    PublicKey, RevocationReason, Revoked, Serial, Subject,
 };
 
-pub fn leaf(leaf: &Leaf<'_>) -> Result<CertificateParams, CryptoError> {
-    let mut params = named(&leaf.profile.subject, &leaf.profile.names)?;
-    params.serial_number = Some(SerialNumber::from_slice(&leaf.serial.0));
-    params.not_before = date(leaf.not_before)?;
-    params.not_after = date(leaf.not_after)?;
-    params.is_ca = IsCa::ExplicitNoCa;
-    params.key_identifier_method = KeyIdMethod::PreSpecified(leaf.key.identifier());
-    params.use_authority_key_identifier_extension = true;
+/// The subject is a stand-in, which decides only whether the names are critical.
+pub fn leaf(
+    identity: &Identity,
+    urls: &IssuerUrls,
+    instance: &Instance<'_>,
+) -> Result<CertificateParams, CryptoError> {
+    let mut params = custom(&Content::default(), urls, instance)?;
+    if !identity.subject.is_empty() {
+        params.distinguished_name.push(DnType::CommonName, "");
+    }
+    params.subject_alt_names = alternative_names(&identity.names)?;
+    for uri in &identity.uris {
+        params.subject_alt_names.push(SanType::URI(uri.as_str().try_into()?));
+    }
     params.key_usages.push(KeyUsagePurpose::DigitalSignature);
-    if matches!(leaf.key.kind(), KeyKind::Rsa { .. }) {
+    if matches!(instance.key.kind(), KeyKind::Rsa { .. }) {
         params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
     }
-    params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
-    if leaf.profile.usages.include_client() {
+    if identity.usages.include_server() {
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+    }
+    if identity.usages.include_client() {
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
     }
     Ok(params)
 }
 
-pub fn named(subject: &Subject, names: &[Name]) -> Result<CertificateParams, CryptoError> {
-    let mut params = CertificateParams::default();
-    params.distinguished_name = DistinguishedName::new();
-    if let Some(name) = &subject.common_name {
+pub fn custom(
+    content: &Content,
+    urls: &IssuerUrls,
+    instance: &Instance<'_>,
+) -> Result<CertificateParams, CryptoError> {
+    let mut params = blank();
+    params.serial_number = Some(SerialNumber::from_slice(&instance.serial.0));
+    params.not_before = date(instance.not_before)?;
+    params.not_after = date(instance.not_after)?;
+    params.is_ca = match content.is_ca {
+        true => IsCa::Ca(BasicConstraints::Unconstrained),
+        false => IsCa::ExplicitNoCa,
+    };
+    params.key_identifier_method = KeyIdMethod::PreSpecified(instance.key.identifier());
+    params.use_authority_key_identifier_extension = true;
+    params.custom_extensions = content.extensions(urls)?;
+    Ok(params)
+}
+
+pub fn request(names: &[Name]) -> Result<CertificateParams, CryptoError> {
+    let mut params = blank();
+    for name in Subject::named_after(names).common_names() {
         params.distinguished_name.push(DnType::CommonName, name);
     }
-    for name in names {
-        params.subject_alt_names.push(match name {
-            Name::Dns(name) => SanType::DnsName(name.as_str().try_into()?),
-            Name::Ip(address) => SanType::IpAddress(*address),
-        });
-    }
+    params.subject_alt_names = alternative_names(names)?;
     Ok(params)
+}
+
+pub fn blank() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params
+}
+
+fn alternative_names(names: &[Name]) -> Result<Vec<SanType>, CryptoError> {
+    let convert = |name: &Name| match name {
+        Name::Dns(name) => Ok(SanType::DnsName(name.as_str().try_into()?)),
+        Name::Ip(address) => Ok(SanType::IpAddress(*address)),
+    };
+    names.iter().map(convert).collect()
 }
 
 /// Each root has a subject of its own, because some clients try only one issuer of a given name.
@@ -93,7 +128,7 @@ fn authority(
     now: Timestamp,
     end: Timestamp,
 ) -> Result<CertificateParams, CryptoError> {
-    let mut params = named(&Subject::default(), &[])?;
+    let mut params = blank();
     params.serial_number = Some(SerialNumber::from_slice(&Serial::generate(now)?.0));
     params.not_before = date(now.min(end).checked_sub(BACKDATE).map_err(|_| CryptoError)?)?;
     params.not_after = date(end)?;

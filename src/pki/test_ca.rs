@@ -2,7 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Certificate, KeyAlgorithm, Leaf, Names, PrivateKey, Profile, Serial, Unsigned};
+use super::{
+    Certificate, Identity, Instance, IssuerUrls, KeyAlgorithm, Names, PrivateKey, Serial, Unsigned,
+};
 
 #[derive(Clone)]
 pub struct TestCa {
@@ -31,14 +33,19 @@ impl TestCa {
     ) -> (Certificate, PrivateKey) {
         let key = PrivateKey::generate(KeyAlgorithm::default()).unwrap();
         let names = Names::new(names.iter().map(|name| name.parse().unwrap())).unwrap();
-        let leaf = Leaf {
-            profile: &Profile::server(names, not_after.duration_since(not_before)),
+        let leaf = Instance {
             serial: Serial::generate(not_before).unwrap(),
             key: key.public_key(),
             not_before,
             not_after,
         };
-        (Unsigned::leaf(&self.certificate, &leaf).unwrap().sign_with(&self.key).unwrap(), key)
+        let leaf = Unsigned::leaf(
+            &self.certificate,
+            &Identity::server(names),
+            &IssuerUrls::default(),
+            &leaf,
+        );
+        (leaf.unwrap().sign_with(&self.key).unwrap(), key)
     }
 
     pub fn cross_sign(&self, root: &Certificate, now: Timestamp) -> Certificate {

@@ -122,7 +122,7 @@ fn check_rounds(value: &[u8], depth: usize) -> Result<(), UnlockError> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnlockError {
-    #[error("it is protected by a passphrase")]
+    #[error("it is encrypted with a passphrase")]
     NoPassphrase,
     #[error("the passphrase does not open it")]
     WrongPassphrase,

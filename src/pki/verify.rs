@@ -36,6 +36,14 @@ pub fn verify(
     Ok(())
 }
 
+/// Whether signatures lead from a chain to one of `roots`. A self-signed one must be there itself.
+pub fn leads_to(chain: &[Certificate], roots: &[Certificate]) -> bool {
+    let is_below = |link: &Certificate, root| {
+        link == root || (!link.is_self_signed() && link.is_signed_by(root))
+    };
+    chain.iter().any(|link| roots.iter().any(|root| is_below(link, root)))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum VerifyError {
     #[error("there is no certificate")]

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 
-use super::{Pattern, Principal, Rate, Role, Token};
-use crate::pki::Name;
+use super::{Pattern, Principal, Rate, Refusal, Rights, Role, Token};
+use crate::pki::Identity;
 
 /// A principal with its rights.
 #[derive(Clone, Debug)]
@@ -10,14 +10,15 @@ pub struct Caller {
     pub role: Role,
     pub peer: Option<SocketAddr>,
     pub rate: Option<Rate>,
-    allowed: Vec<Pattern>,
-    pub(super) allow_client_auth: bool,
+    rights: Rights,
+    /// Any one of these adds to `rights`, but never two together.
+    rules: Vec<Rights>,
 }
 
 impl Caller {
     /// A caller with no allowed names.
     pub fn new(principal: Principal, role: Role, peer: Option<SocketAddr>) -> Self {
-        Self { principal, role, peer, rate: None, allowed: Vec::new(), allow_client_auth: false }
+        Self { principal, role, peer, rate: None, rights: Rights::default(), rules: Vec::new() }
     }
 
     /// The CA itself, acting by time or by a flag.
@@ -28,20 +29,36 @@ impl Caller {
     pub fn with_token(token: &Token, peer: Option<SocketAddr>) -> Self {
         Self {
             rate: token.rate,
-            allowed: token.allowed.clone(),
-            allow_client_auth: token.allow_client_auth,
+            rights: Rights {
+                client_auth: token.allow_client_auth,
+                ..Rights::to_names(token.allowed.clone())
+            },
             ..Self::new(Principal::Token(token.name.clone()), token.role, peer)
         }
     }
 
     /// The same caller, allowed these too.
     pub fn allowing(mut self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
-        self.allowed.extend(patterns);
+        self.rights.names.extend(patterns);
         self
     }
 
-    pub fn is_allowed(&self, name: &Name) -> bool {
-        self.allowed.iter().any(|pattern| pattern.allows(name))
+    /// The same caller, for whom one of these rules may cover the rest of a request.
+    pub fn under(self, rules: Vec<Rights>) -> Self {
+        Self { rules, ..self }
+    }
+
+    /// Whether its rights cover `identity`. A refusal is that of the first rule, if there is one.
+    pub fn covers(&self, identity: &Identity) -> Result<(), Refusal> {
+        let Err(alone) = self.rights.cover(identity) else { return Ok(()) };
+        let mut first = None;
+        for rule in &self.rules {
+            match self.rights.with(rule).cover(identity) {
+                Ok(()) => return Ok(()),
+                Err(refusal) => _ = first.get_or_insert(refusal),
+            }
+        }
+        Err(first.unwrap_or(alone))
     }
 
     /// Whether it may read the certificates of `holder`.

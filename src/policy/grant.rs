@@ -1,7 +1,7 @@
 use jiff::SignedDuration;
 
-use super::{Caller, Principal, Role};
-use crate::pki::{Name, Names, Profile, Usages, format_duration};
+use super::{Caller, Principal, Role, rights::host_names};
+use crate::pki::{BeyondProfile, Identity, Name, Names, Profile, Uri, format_duration, quote};
 
 /// Shorter leaves would expire before their renewal could reach the holder.
 pub const MIN_LIFETIME: SignedDuration = SignedDuration::from_secs(5);
@@ -14,8 +14,12 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn grant(&self, caller: &Caller, request: Request) -> Result<Grant, Refusal> {
-        let Request { names, usages, lifetime } = request;
+    pub fn grant(
+        &self,
+        caller: &Caller,
+        identity: Identity,
+        lifetime: Option<SignedDuration>,
+    ) -> Result<Grant, Refusal> {
         let lifetime = lifetime.unwrap_or(self.default_lifetime);
         if lifetime < MIN_LIFETIME {
             return Err(Refusal::LifetimeTooShort);
@@ -23,20 +27,14 @@ impl Policy {
         if lifetime > self.max_lifetime {
             return Err(Refusal::LifetimeTooLong { maximum: self.max_lifetime });
         }
+        let hosts = host_names(&identity)?;
         if caller.role != Role::Admin {
-            for name in names.iter() {
-                if !caller.is_allowed(name) {
-                    return Err(Refusal::NameNotAllowed(name.clone()));
-                }
-                if self.reserves(name) {
-                    return Err(Refusal::EndpointName(name.clone()));
-                }
-            }
-            if usages.include_client() && !caller.allow_client_auth {
-                return Err(Refusal::ClientAuth);
+            caller.covers(&identity)?;
+            if let Some(name) = hosts.into_iter().find(|name| self.reserves(name)) {
+                return Err(Refusal::EndpointName(name));
             }
         }
-        let profile = Profile { usages, ..Profile::server(names, lifetime) };
+        let profile = Profile { identity, lifetime };
         Ok(Grant { principal: caller.principal.clone(), profile })
     }
 
@@ -44,12 +42,6 @@ impl Policy {
     pub fn reserves(&self, name: &Name) -> bool {
         self.endpoint_names.iter().any(|ours| name.covers(ours) || ours.covers(name))
     }
-}
-
-pub struct Request {
-    pub names: Names,
-    pub usages: Usages,
-    pub lifetime: Option<SignedDuration>,
 }
 
 /// Proof that a principal may have a certificate. Signing a leaf takes one, and only
@@ -82,4 +74,15 @@ pub enum Refusal {
     EndpointName(Name),
     #[error("the caller may not have client certificates")]
     ClientAuth,
+    #[error("{0} is not among the caller's allowed URIs")]
+    UriNotAllowed(Uri),
+    #[error("{} is not among the caller's allowed subjects", quote(.0))]
+    SubjectNotAllowed(String),
+    #[error(
+        "the common name {} is not a lower-case DNS name, so it is only for a client-only certificate",
+        quote(.0)
+    )]
+    CommonName(String),
+    #[error(transparent)]
+    Profile(BeyondProfile),
 }

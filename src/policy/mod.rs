@@ -5,6 +5,7 @@ mod grant;
 mod pattern;
 mod principal;
 mod rate;
+mod rights;
 mod role;
 #[cfg(test)]
 mod tests;
@@ -12,10 +13,11 @@ mod token;
 
 pub use self::{
     caller::Caller,
-    grant::{Grant, MIN_LIFETIME, Policy, Refusal, Request},
-    pattern::Pattern,
+    grant::{Grant, MIN_LIFETIME, Policy, Refusal},
+    pattern::{Pattern, UriPattern},
     principal::Principal,
     rate::Rate,
+    rights::Rights,
     role::Role,
     token::{Token, TokenId},
 };

@@ -2,7 +2,7 @@ use std::{fmt, str::FromStr};
 
 use ipnet::IpNet;
 
-use crate::pki::{Name, NameError};
+use crate::pki::{Name, NameError, Uri, UriError};
 
 /// An allowed name: a DNS name, `*.SUFFIX` for any name below it, an address or a network.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,8 +72,43 @@ impl fmt::Display for Pattern {
     }
 }
 
+/// An allowed URI, in which a final `/*` stands for the rest of the path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UriPattern(Uri);
+
+impl UriPattern {
+    pub fn allows(&self, uri: &Uri) -> bool {
+        let Some(prefix) = self.0.as_str().strip_suffix('*') else { return self.0 == *uri };
+        let rest = uri.as_str().strip_prefix(prefix);
+        rest.is_some_and(|rest| !rest.is_empty() && !rest.contains(['?', '#']))
+    }
+}
+
+impl FromStr for UriPattern {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<Self, PatternError> {
+        let uri: Uri = text.parse()?;
+        let fixed = uri.as_str().strip_suffix("/*").filter(|head| !head.ends_with(['/', ':']));
+        match fixed.unwrap_or(uri.as_str()).contains('*') {
+            true => Err(PatternError::UriStar(uri)),
+            false => Ok(Self(uri)),
+        }
+    }
+}
+
+impl fmt::Display for UriPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum PatternError {
+    #[error(transparent)]
+    Uri(#[from] UriError),
+    #[error("in {0}, `*` may only end the path, as in spiffe://example.com/shop/*")]
+    UriStar(Uri),
     #[error(transparent)]
     Name(#[from] NameError),
     #[error("`*.` must be followed by a plain DNS name, as in *.shop.svc, not by {0}")]

@@ -14,6 +14,13 @@ pub enum Principal {
         namespace: String,
         name: String,
     },
+    /// A cert-manager Certificate, for its Secret.
+    Certificate {
+        namespace: String,
+        name: String,
+    },
+    /// Whoever can create requests in a namespace, since their requester fields can be forged.
+    Namespace(String),
     /// The CA's own gRPC endpoint.
     Endpoint,
     /// A caller whose credential was refused.
@@ -35,13 +42,17 @@ impl Principal {
             ["system", "serviceaccount", namespace, name] => {
                 Self::ServiceAccount { namespace: namespace.into(), name: name.into() }
             }
+            ["system", "certificate", namespace, name] => {
+                Self::Certificate { namespace: namespace.into(), name: name.into() }
+            }
+            ["system", "namespace", name] => Self::Namespace(name.into()),
             _ => Self::Token(text.into()),
         }
     }
 
     /// Whether this service renews its certificates unasked. Such a principal has no quota.
     pub fn is_managed(&self) -> bool {
-        matches!(self, Self::Service { .. } | Self::Endpoint)
+        matches!(self, Self::Service { .. } | Self::Certificate { .. } | Self::Endpoint)
     }
 
     /// Whether it gets a certificate even from a CA that is halted, frozen, out of disk or wrong
@@ -59,6 +70,10 @@ impl fmt::Display for Principal {
                 write!(f, "system:serviceaccount:{namespace}:{name}")
             }
             Self::Service { namespace, name } => write!(f, "system:service:{namespace}:{name}"),
+            Self::Certificate { namespace, name } => {
+                write!(f, "system:certificate:{namespace}:{name}")
+            }
+            Self::Namespace(name) => write!(f, "system:namespace:{name}"),
             Self::Endpoint => f.write_str("system:endpoint"),
             Self::Anonymous => f.write_str("system:anonymous"),
             Self::Rotation => f.write_str("system:rotation"),

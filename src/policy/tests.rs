@@ -2,7 +2,7 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 
 use super::*;
-use crate::pki::{Name, Names, Usages};
+use crate::pki::{Identity, Name, Names, Usages};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
@@ -32,18 +32,18 @@ fn caller(role: Role, allowed: &[&str]) -> Caller {
     Caller::with_token(&token, None)
 }
 
-fn request(wanted: &[&str]) -> Request {
-    Request { names: names(wanted), lifetime: None, usages: Usages::Server }
+fn request(wanted: &[&str]) -> Identity {
+    Identity::server(names(wanted))
 }
 
 #[test]
 fn a_requester_gets_its_allowed_names_and_no_other() {
     let shop = caller(Role::Requester, &["*.Shop.svc.", "db.example.com", "10.1.2.3/16"]);
     for name in ["web.shop.svc", "a.b.shop.svc", "*.shop.svc", "db.example.com", "10.1.9.9"] {
-        assert!(policy().grant(&shop, request(&[name])).is_ok(), "{name}");
+        assert!(policy().grant(&shop, request(&[name]), None).is_ok(), "{name}");
     }
     for name in ["shop.svc", "workshop.svc", "web.shop.svc.evil", "*.example.com", "10.2.0.1"] {
-        let refusal = policy().grant(&shop, request(&["web.shop.svc", name])).unwrap_err();
+        let refusal = policy().grant(&shop, request(&["web.shop.svc", name]), None).unwrap_err();
         assert_eq!(refusal, Refusal::NameNotAllowed(name.parse().unwrap()));
     }
 }
@@ -54,19 +54,20 @@ fn only_an_admin_gets_a_name_that_matches_the_endpoint() {
     let service = Principal::Service { namespace: "pki".into(), name: "service-ca".into() };
     let service = Caller::new(service, Role::Requester, None).allowing("*.pki.svc".parse());
     for name in ["service-ca.pki.svc", "*.pki.svc", "localhost", "127.0.0.1"] {
-        let refusal = policy().grant(&wide, request(&[name])).unwrap_err();
+        let refusal = policy().grant(&wide, request(&[name]), None).unwrap_err();
         assert_eq!(refusal, Refusal::EndpointName(name.parse().unwrap()));
-        assert!(policy().grant(&caller(Role::Admin, &[]), request(&[name])).is_ok());
+        assert!(policy().grant(&caller(Role::Admin, &[]), request(&[name]), None).is_ok());
     }
-    assert!(policy().grant(&service, request(&["service-ca.pki.svc"])).is_err());
-    assert!(policy().grant(&wide, request(&["other.pki.svc"])).is_ok());
+    assert!(policy().grant(&service, request(&["service-ca.pki.svc"]), None).is_err());
+    assert!(policy().grant(&wide, request(&["other.pki.svc"]), None).is_ok());
 }
 
 #[test]
 fn lifetimes_bind_admins_too() {
     let ask = |lifetime| {
-        let request = Request { lifetime, ..request(&["web.shop.svc"]) };
-        policy().grant(&caller(Role::Admin, &[]), request).map(|grant| grant.profile().lifetime)
+        policy()
+            .grant(&caller(Role::Admin, &[]), request(&["web.shop.svc"]), lifetime)
+            .map(|grant| grant.profile().lifetime)
     };
     let second = SignedDuration::from_secs(1);
     assert_eq!(ask(None), Ok(DAY));
@@ -77,9 +78,63 @@ fn lifetimes_bind_admins_too() {
 
 #[test]
 fn client_certificates_need_their_own_permission() {
-    let request = Request { usages: Usages::ServerAndClient, ..request(&["web.shop.svc"]) };
-    let refusal = policy().grant(&caller(Role::Requester, &["*.shop.svc"]), request).unwrap_err();
+    let request = Identity { usages: Usages::ServerAndClient, ..request(&["web.shop.svc"]) };
+    let refusal =
+        policy().grant(&caller(Role::Requester, &["*.shop.svc"]), request, None).unwrap_err();
     assert_eq!(refusal, Refusal::ClientAuth);
+}
+
+fn identity(wanted: &[&str], subject: &str, uri: &str, usages: Usages) -> Identity {
+    let names = Names::possibly_none(wanted.iter().map(|name| name.parse().unwrap())).unwrap();
+    Identity { names, uris: Vec::from_iter(uri.parse()), subject: subject.parse().unwrap(), usages }
+}
+
+#[test]
+fn one_rule_must_cover_all_that_goes_beyond_the_callers_own_rights() {
+    let wide = Rights::to_names("*.example.com".parse());
+    let client = Rights {
+        uris: vec!["spiffe://example.com/shop/*".parse().unwrap()],
+        subjects: vec!["CN=*,O=shop".parse().unwrap()],
+        client_auth: true,
+        ..Rights::default()
+    };
+    let shop = caller(Role::Requester, &["*.shop.svc"]).under(vec![wide, client]);
+    let (both, only) = (Usages::ServerAndClient, Usages::Client);
+    for (is_granted, identity) in [
+        (true, identity(&["a.shop.svc", "a.example.com"], "CN=a.example.com", "", Usages::Server)),
+        (
+            true,
+            identity(
+                &["a.shop.svc"],
+                "CN=a.shop.svc,O=shop",
+                "spiffe://example.com/shop/a/b",
+                both,
+            ),
+        ),
+        (true, identity(&[], "CN=Bob_1,O=shop", "", only)),
+        (false, identity(&["a.example.com"], "", "", both)),
+        (false, identity(&["a.shop.svc"], "CN=Bob_1,O=shop", "", both)),
+        (false, identity(&["a.shop.svc"], "CN=bank.test,O=shop", "", both)),
+        (false, identity(&[], "CN=postgres", "", only)),
+        (false, identity(&[], "CN=A.shop.svc", "", only)),
+        (false, identity(&[], "", "spiffe://example.com/shopping", only)),
+    ] {
+        assert_eq!(
+            policy().grant(&shop, identity.clone(), None).is_ok(),
+            is_granted,
+            "{identity:?}"
+        );
+    }
+}
+
+#[test]
+fn a_uri_cannot_leave_its_pattern() {
+    for pattern in ["spiffe://*", "spiffe://example.com*", "spiffe://example.com/*/a", "*"] {
+        assert!(pattern.parse::<UriPattern>().is_err(), "{pattern}");
+    }
+    for uri in ["spiffe://a/shop/../bank", "spiffe://a/shop/%2E%2e/bank", "a b:c", "shop"] {
+        assert!(uri.parse::<crate::pki::Uri>().is_err(), "{uri}");
+    }
 }
 
 #[test]
@@ -88,6 +143,11 @@ fn a_holder_reads_back_from_the_text_in_its_records() {
     for (principal, text) in [
         (Principal::Token(name.clone()), "web"),
         (Principal::Endpoint, "system:endpoint"),
+        (Principal::Namespace(namespace.clone()), "system:namespace:shop"),
+        (
+            Principal::Certificate { namespace: namespace.clone(), name: name.clone() },
+            "system:certificate:shop:web",
+        ),
         (
             Principal::Service { namespace: namespace.clone(), name: name.clone() },
             "system:service:shop:web",
@@ -110,7 +170,7 @@ proptest! {
         let spelled = name.to_string();
         let labels: Vec<_> = spelled.split('.').collect();
         let below = labels.len() > 2 && labels.ends_with(&["shop", "svc"]);
-        let granted = policy().grant(&caller(Role::Requester, &["*.shop.svc"]), request(&[&text]));
+        let granted = policy().grant(&caller(Role::Requester, &["*.shop.svc"]), request(&[&text]), None);
         prop_assert_eq!(granted.is_ok(), below);
     }
 

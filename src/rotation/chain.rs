@@ -5,7 +5,7 @@ use std::{iter, slice};
 use jiff::Timestamp;
 
 use super::{Authorities, Authority};
-use crate::pki::{Certificate, Name, Names};
+use crate::pki::{Certificate, Identity, Name, Names};
 
 /// webpki, and so rustls, builds no path with more.
 pub const MAX_INTERMEDIATES: usize = 6;
@@ -84,11 +84,19 @@ impl Authority {
     /// Why a leaf with these names and this use would not verify under it.
     pub fn objection(&self, names: &[Name], client_auth: bool) -> Option<Objection> {
         self.path().find_map(|ca| match ca.forbids(names) {
-            Some(name) => Some(Objection::Name { name: name.clone(), ca: ca.subject() }),
+            Some(name) => Some(Objection::Name { name: name.to_string(), ca: ca.subject() }),
             None if client_auth && !ca.allows_client_auth() => {
                 Some(Objection::ClientAuth { ca: ca.subject() })
             }
             None => None,
+        })
+    }
+
+    /// The same for all that a leaf says.
+    pub fn objection_to(&self, identity: &Identity) -> Option<Objection> {
+        self.objection(&identity.names, identity.usages.include_client()).or_else(|| {
+            let forbidden = |ca: &Certificate| Some((ca.forbids_more_of(identity)?, ca.subject()));
+            self.path().find_map(forbidden).map(|(name, ca)| Objection::Name { name, ca })
         })
     }
 
@@ -109,7 +117,7 @@ impl Authority {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Objection {
     #[error("the name constraints of {ca:?} do not permit {name}")]
-    Name { name: Name, ca: String },
+    Name { name: String, ca: String },
     #[error("the extended key usage of {ca:?} does not permit client certificates")]
     ClientAuth { ca: String },
 }

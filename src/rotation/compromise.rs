@@ -7,7 +7,36 @@ use jiff::Timestamp;
 use super::{Authorities, Authority, AuthorityState, ChangeError, key_of};
 use crate::pki::{AuthorityId, Certificate};
 
+/// What our clients make of the certificates of somebody else's CA.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Independent,
+    /// They lead to our bundle.
+    Trusted,
+    /// They lead to a key that was dropped as compromised.
+    Dropped,
+}
+
 impl Authorities {
+    /// `path` is a CA's certificate and those above it.
+    pub fn standing(&self, path: &[Certificate]) -> Standing {
+        let leads_to = |authority: &Authority| {
+            let is_below =
+                |own: &Certificate, ca| key_of(own) == key_of(ca) || ca.is_signed_by(own);
+            authority.certificates().any(|own| path.iter().any(|ca| is_below(own, ca)))
+        };
+        let mut related = self.list.iter().filter(|authority| leads_to(authority));
+        if path.iter().any(|ca| self.is_compromised(ca)) {
+            Standing::Dropped
+        } else if related.clone().any(|authority| !authority.has_ended()) {
+            Standing::Trusted
+        } else if related.any(|authority| authority.state == AuthorityState::Compromised) {
+            Standing::Dropped
+        } else {
+            Standing::Independent
+        }
+    }
+
     /// Drops the leaked authorities, and every root that leads to one: cross-certificates and
     /// chains are public, so trusting such a root is trusting the leaked key.
     ///

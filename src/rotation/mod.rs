@@ -9,6 +9,7 @@ mod chain;
 mod change;
 mod compromise;
 mod exception;
+mod handover;
 mod import;
 mod life;
 mod merge;
@@ -25,6 +26,8 @@ pub use self::{
     authority::{Authority, AuthorityState, Cross},
     chain::{MAX_INTERMEDIATES, Objection},
     change::{ChangeError, LeafFilter},
+    compromise::Standing,
+    handover::Handover,
     renewal::{Renewal, RenewalReason},
     report::{KindReport, Lagging, PublisherReport},
     schedule::Schedule,

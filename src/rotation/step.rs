@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Authorities, Authority, AuthorityState, PublisherReport, Schedule};
+use super::{Authorities, Authority, AuthorityState, Handover, PublisherReport, Schedule};
 use crate::pki::{AuthorityId, BACKDATE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,23 +64,18 @@ impl Authorities {
                 if active.is_intermediate() { active.not_after() } else { active.rotate_at() };
             return (now >= due).then_some(Step::Prepare);
         };
-        if now >= self.switch_at(schedule).unwrap_or(active.switch_deadline()) {
-            Some(Step::Switch)
-        } else if next.confirmed_at.is_some() {
-            None
-        } else if targets.hold(next) {
-            Some(Step::Confirm { timed_out: false })
-        } else {
-            let patience_over = now >= next.prepared_at + schedule.publish_timeout;
-            (patience_over && self.can_vouch_for(next, now))
-                .then_some(Step::Confirm { timed_out: true })
-        }
+        let is_vouched_for = self.can_vouch_for(next, now);
+        self.handover_to(next).next_step(schedule, targets.hold(next), is_vouched_for, now)
     }
 
     /// When the prepared authority starts to sign, once it is confirmed.
     pub fn switch_at(&self, schedule: &Schedule) -> Option<Timestamp> {
-        let settled = self.prepared()?.confirmed_at? + schedule.propagation_delay;
-        Some(settled.min(self.active().switch_deadline()))
+        self.handover_to(self.prepared()?).switch_at(schedule)
+    }
+
+    fn handover_to(&self, next: &Authority) -> Handover {
+        let Authority { prepared_at, confirmed_at, .. } = *next;
+        Handover { prepared_at, confirmed_at, deadline: self.active().switch_deadline() }
     }
 
     /// How far the rotation to `next` has come.

@@ -120,7 +120,8 @@ impl Source {
                 !self.0.keys().any(|other| other.len() > module.len() && other.starts_with(module));
             let imports = file.imports.iter().filter(|(_, is_public)| is_leaf && !is_public);
             // Importing a module uses nothing yet.
-            let is_item = |name: &&Name| self.home(module, name).is_none_or(|it| it.last() != name.last());
+            let is_item =
+                |name: &&Name| self.home(module, name).is_none_or(|it| it.last() != name.last());
             let paths = file.paths.iter().chain(imports.map(|(name, _)| name).filter(is_item));
             let homes =
                 paths.filter_map(|path| self.home(module, path)).filter(|home| home != module);

@@ -9,7 +9,7 @@ use std::{
     net::{TcpListener, TcpStream},
     sync::Arc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustls::{
@@ -31,14 +31,22 @@ fn main() -> Result<()> {
             thread::sleep(Duration::from_millis(100));
         }
     }
+    let patience = env::var("RELOAD_SECONDS").map_or(Ok(0), |seconds| seconds.parse())?;
+    let (mut config, mut loaded) = (load()?, Instant::now());
     for stream in TcpListener::bind("0.0.0.0:8443")?.incoming().flatten() {
-        thread::spawn(|| answer(stream).unwrap_or_else(|error| println!("{error}")));
+        // The kubelet may take a version away while it is being read.
+        if loaded.elapsed().as_secs() >= patience
+            && let Ok(new) = load().or_else(|_| load())
+        {
+            (config, loaded) = (new, Instant::now());
+        }
+        let config = config.clone();
+        thread::spawn(|| answer(config, stream).unwrap_or_else(|error| println!("{error}")));
     }
     Ok(())
 }
 
-/// Reads its files at each connection, and closes that after one answer.
-fn answer(stream: TcpStream) -> Result<()> {
+fn load() -> Result<Arc<ServerConfig>> {
     let version = fs::canonicalize("/tls/..data")?;
     let chain = CertificateDer::pem_file_iter(version.join("tls.crt"))?.flatten().collect();
     let key = PrivateKeyDer::from_pem_file(version.join("tls.key"))?;
@@ -46,8 +54,12 @@ fn answer(stream: TcpStream) -> Result<()> {
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
-    let mut tls =
-        BufReader::new(StreamOwned::new(ServerConnection::new(Arc::new(config))?, stream));
+    Ok(Arc::new(config))
+}
+
+/// Closes the connection after one answer, so that every call is a handshake.
+fn answer(config: Arc<ServerConfig>, stream: TcpStream) -> Result<()> {
+    let mut tls = BufReader::new(StreamOwned::new(ServerConnection::new(config)?, stream));
     if tls.fill_buf()?.is_empty() {
         return Ok(());
     }

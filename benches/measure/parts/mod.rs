@@ -1,5 +1,6 @@
 //! What is measured. Each part starts its own servers and prints its own rows.
 
+pub mod certificates;
 pub mod issue;
 pub mod postgres;
 pub mod publish;

@@ -13,6 +13,10 @@ workloads: false
 # Puts the ConfigMap openshift-service-ca.crt in every namespace, as OpenShift does.
 openshiftBundles: false
 
+# Also installs cert-manager's resource types. With serve.cert-manager: replace, service-ca creates
+# the missing ones by itself, unless its installer is off.
+certManagerCrds: false
+
 # A TLS Secret with a CA that an empty store starts from, and with any chain above that CA.
 initialSecret: ""
 

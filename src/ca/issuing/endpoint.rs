@@ -7,7 +7,7 @@ use tokio::{sync::Notify, time::sleep};
 use super::{Issuance, Issued, KeySource, Order, Renewals, stream::waker};
 use crate::{
     ca::{Error, Operation},
-    pki::{KeyAlgorithm, Usages},
+    pki::KeyAlgorithm,
     policy::{Caller, Principal},
     rotation::RenewalReason,
 };
@@ -29,13 +29,9 @@ impl Endpoint {
             Some(reason) => (Operation::Renew, reason.to_string()),
             None => (Operation::Issue, "the endpoint's own certificate".into()),
         };
-        let order = Order {
-            names: permitted.as_ref().unwrap_or(names).to_vec(),
-            key: KeySource::Generate(KeyAlgorithm::default()),
-            lifetime: None,
-            usages: Usages::Server,
-            reason,
-        };
+        let names = permitted.as_ref().unwrap_or(names).to_vec();
+        let order =
+            Order { reason, ..Order::new(names, KeySource::Generate(KeyAlgorithm::default())) };
         self.issuance.fulfil(&session, &order, operation).await
     }
 

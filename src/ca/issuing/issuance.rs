@@ -14,8 +14,8 @@ use crate::{
         signing::Signing,
         state::ATTEMPTS,
     },
-    pki::{BACKDATE, Csr, PrivateKey, Serial, Usages},
-    policy::{Caller, Grant, Policy, Request},
+    pki::{BACKDATE, Content, Csr, Identity, PrivateKey, Serial},
+    policy::{Caller, Grant, Policy, Refusal},
     rotation::{Authorities, Authority},
     store::{Action, Change, Record, StoreError},
 };
@@ -59,28 +59,27 @@ impl Issuance {
             if earlier.revocation.is_some() && csr.as_ref().is_some_and(same_key) {
                 return Err(Error::RekeyRequired);
             }
-            Ok(earlier)
+            let content = Content::of(&earlier.certificate).unwrap_or_default();
+            Ok((Identity::try_from(&content).map_err(Refusal::Profile)?, earlier))
         });
-        let earlier = earlier.await?;
+        let (identity, earlier) = earlier.await?;
         let (leaf, state) = (&earlier.certificate, self.mirror.state());
         let algorithm = leaf.public_key().algorithm().unwrap_or_default();
         let lifetime = granted_lifetime(&earlier, &state.authorities);
         let order = Order {
-            names: leaf.names().to_vec(),
-            key: csr.map_or(KeySource::Generate(algorithm), KeySource::Csr),
             lifetime: lifetime.map(|lifetime| lifetime.min(self.policy.max_lifetime)),
-            usages: Usages::new(leaf.client_auth()),
             reason: format!("renews {serial}"),
+            ..Order::of(identity, csr.map_or(KeySource::Generate(algorithm), KeySource::Csr))
         };
         self.fulfil(session, &order, Operation::Renew).await
     }
 
     /// Whether the order would be granted. Nothing is signed.
     pub(super) async fn authorize(&self, session: &Session, order: &Order) -> Result<Grant, Error> {
-        let request = order.request();
-        let names = request.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
-        let attempt = Operation::Issue.for_names(&names);
-        self.admission.run(session, attempt, async { self.grant(session, request?).await }).await
+        let identity = order.identity();
+        let names = identity.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
+        let work = async { self.grant(session, identity?, order).await };
+        self.admission.run(session, Operation::Issue.for_names(&names), work).await
     }
 
     pub(super) async fn fulfil(
@@ -89,14 +88,11 @@ impl Issuance {
         order: &Order,
         operation: Operation,
     ) -> Result<Issued, Error> {
-        let (caller, started, request) = (session.caller(), Instant::now(), order.request());
-        let names = request.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
+        let (caller, started, identity) = (session.caller(), Instant::now(), order.identity());
+        let names = identity.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
         let work = async {
-            let grant = self.grant(session, request?).await?;
-            // The disk's reserve is kept for the managed principals.
-            let ticket = (!caller.principal.is_managed())
-                .then(|| self.quotas.admit(caller, self.journal.store.disk(), started))
-                .transpose()?;
+            let grant = self.grant(session, identity?, order).await?;
+            let ticket = self.ticket(caller, started)?;
             let issued = self.sign_and_record(caller, order, &grant, ticket.as_ref(), operation);
             issued.await.inspect_err(|_| ticket.into_iter().for_each(Ticket::refund))
         };
@@ -105,9 +101,60 @@ impl Issuance {
         Ok(issued)
     }
 
-    async fn grant(&self, session: &Session, request: Request) -> Result<Grant, Error> {
-        let entitled = self.admission.authenticator.entitled(session, &request.names).await?;
-        Ok(self.policy.grant(entitled.as_ref().unwrap_or(session.caller()), request)?)
+    /// The disk's reserve is kept for the managed principals, which need no ticket.
+    pub(super) fn ticket<'a>(
+        &'a self,
+        caller: &'a Caller,
+        now: Instant,
+    ) -> Result<Option<Ticket<'a>>, Error> {
+        let admit = || self.quotas.admit(caller, self.journal.store.disk(), now);
+        (!caller.principal.is_managed()).then(admit).transpose()
+    }
+
+    /// Whether it is on record. `None` if the roots have changed, so that it must be signed again.
+    pub(super) async fn record(
+        &self,
+        caller: &Caller,
+        record: &Record,
+        state: &State,
+        operation: Operation,
+        reason: &str,
+    ) -> Result<Option<bool>, Error> {
+        let (serial, is_essential) = (record.serial, caller.principal.is_essential());
+        let event = event(record.issued_at, caller, operation.action(), serial, reason);
+        let authorities_version = state.authorities_version;
+        let change = Change {
+            action: Action::Issue { record: record.clone(), authorities_version },
+            events: vec![about(record.certificate.names(), event)],
+            despite_freeze: is_essential,
+        };
+        match self.journal.commit(change).await {
+            Ok(()) => Ok(Some(true)),
+            Err(StoreError::DiskFull) if is_essential => {
+                tracing::warn!(%serial, "the disk is full, so the endpoint's certificate is not on record");
+                Ok(Some(false))
+            }
+            Err(StoreError::Stale | StoreError::WentBack) => {
+                self.mirror.refresh().await?;
+                Ok(None)
+            }
+            Err(StoreError::BlockedKey) => Err(Error::KeyRevoked),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn grant(
+        &self,
+        session: &Session,
+        wanted: Identity,
+        order: &Order,
+    ) -> Result<Grant, Error> {
+        let entitled = self.admission.authenticator.entitled(session, &wanted.names).await?;
+        Ok(self.policy.grant(
+            entitled.as_ref().unwrap_or(session.caller()),
+            wanted,
+            order.lifetime,
+        )?)
     }
 
     async fn sign_and_record(
@@ -121,40 +168,21 @@ impl Issuance {
         let generated;
         let (public_key, key) = match &order.key {
             KeySource::Csr(csr) => (csr.public_key(), None),
+            KeySource::Proven(key) => (key, None),
             KeySource::Generate(algorithm) => {
                 generated = self.keys.generate(&caller.principal, *algorithm).await?;
                 (generated.public_key(), Some(&generated))
             }
         };
-        let is_essential = caller.principal.is_essential();
         for _ in 0..ATTEMPTS {
             let state = self.mirror.state();
             let record = self.signing.leaf(&state, grant, public_key).await?;
-            let Record { serial, issued_at: now, .. } = record;
             ticket.inspect(|ticket| ticket.charge(record.certificate.der().len()));
-            let event = event(now, caller, operation.action(), serial, &order.reason);
-            let authorities_version = state.authorities_version;
-            let change = Change {
-                action: Action::Issue { record: record.clone(), authorities_version },
-                events: vec![about(&grant.profile().names, event)],
-                despite_freeze: is_essential,
-            };
-            let is_recorded = match self.journal.commit(change).await {
-                Ok(()) => true,
-                Err(StoreError::DiskFull) if is_essential => {
-                    tracing::warn!(%serial, "the disk is full, so the endpoint's certificate is not on record");
-                    false
-                }
-                // The root changed under us. What it signed has not left, and is dropped.
-                Err(StoreError::Stale | StoreError::WentBack) => {
-                    self.mirror.refresh().await?;
-                    continue;
-                }
-                Err(StoreError::BlockedKey) => return Err(Error::KeyRevoked),
-                Err(error) => return Err(error.into()),
-            };
-            let mut warnings = order.warnings(grant.profile());
+            let recorded = self.record(caller, &record, &state, operation, &order.reason).await?;
+            let Some(is_recorded) = recorded else { continue };
+            let mut warnings = order.warnings(&grant.profile().identity);
             warnings.extend(cut_short(&record));
+            let now = record.issued_at;
             let certificate = Described::new(record, &state.authorities, now);
             return Ok(Issued { certificate, key: key.cloned(), state, warnings, is_recorded });
         }

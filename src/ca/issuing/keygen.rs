@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use crate::{
-    ca::{Error, Load, admission::Pool},
+    ca::{Error, Load, Permit, admission::Pool},
     pki::{KeyAlgorithm, PrivateKey},
     policy::Principal,
 };
@@ -33,10 +33,21 @@ impl KeyGenerator {
         holder: &Principal,
         algorithm: KeyAlgorithm,
     ) -> Result<PrivateKey, Error> {
+        let waiting = || self.waiting.take(holder).ok_or(Error::Overloaded(Load::RsaKey));
+        self.generate_in_turn(holder, algorithm, algorithm.is_rsa().then(waiting).transpose()?)
+            .await
+    }
+
+    /// For a caller that bounds its own waiting.
+    pub async fn generate_in_turn(
+        &self,
+        holder: &Principal,
+        algorithm: KeyAlgorithm,
+        waiting: Option<Permit>,
+    ) -> Result<PrivateKey, Error> {
         if !algorithm.is_rsa() {
             return Ok(PrivateKey::generate(algorithm)?);
         }
-        let waiting = self.waiting.take(holder).ok_or(Error::Overloaded(Load::RsaKey))?;
         let turn = self.turns.turn(holder).await;
         let worker = self.workers.clone().acquire_owned().await;
         // The permits go with the work, which goes on if the caller hangs up.

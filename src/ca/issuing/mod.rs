@@ -1,5 +1,6 @@
 //! Leaves: issuing one, and keeping one fresh.
 
+mod commission;
 mod endpoint;
 mod issuance;
 mod keygen;
@@ -8,6 +9,7 @@ mod renewals;
 mod stream;
 
 pub use self::{
+    commission::{Commission, Issuer, OutsideCa},
     endpoint::Endpoint,
     issuance::{Issuance, Issued},
     keygen::KeyGenerator,

@@ -2,18 +2,23 @@ use jiff::SignedDuration;
 
 use crate::{
     ca::Error,
-    pki::{Csr, CsrNameError, KeyAlgorithm, Name, Names, Profile, Usages},
-    policy::Request,
+    pki::{
+        Csr, CsrNameError, Identity, KeyAlgorithm, Name, NameError, Names, PublicKey, Subject, Uri,
+        Usages,
+    },
 };
 
 /// A request for a certificate, in the same form from every way in.
 #[derive(Clone)]
 pub struct Order {
-    /// If empty, the CSR's.
+    /// If it has no names, no URIs and no subject, the CSR's names are taken.
     pub names: Vec<Name>,
+    pub uris: Vec<Uri>,
+    /// By default it follows from the names.
+    pub subject: Option<Subject>,
+    pub usages: Usages,
     pub key: KeySource,
     pub lifetime: Option<SignedDuration>,
-    pub usages: Usages,
     /// For the audit trail.
     pub reason: String,
 }
@@ -22,24 +27,60 @@ pub struct Order {
 pub enum KeySource {
     Csr(Csr),
     Generate(KeyAlgorithm),
+    /// The way in has made sure that the caller holds this key.
+    Proven(PublicKey),
 }
 
 impl Order {
-    /// What policy is asked for.
-    pub(super) fn request(&self) -> Result<Request, Error> {
-        let names = match &self.key {
-            KeySource::Csr(csr) if self.names.is_empty() => {
-                Names::new(csr.names()?).map_err(CsrNameError::Listed)?
-            }
-            _ => Names::new(self.names.clone()).map_err(Error::Names)?,
-        };
-        Ok(Request { names, usages: self.usages, lifetime: self.lifetime })
+    /// A server's certificate of the default lifetime.
+    pub fn new(names: Vec<Name>, key: KeySource) -> Self {
+        let (uris, reason) = (Vec::new(), String::new());
+        Self { names, uris, subject: None, usages: Usages::Server, key, lifetime: None, reason }
     }
 
-    pub(super) fn warnings(&self, granted: &Profile) -> Vec<String> {
+    pub fn of(Identity { names, uris, subject, usages }: Identity, key: KeySource) -> Self {
+        Self { uris, subject: Some(subject), usages, ..Self::new(names.to_vec(), key) }
+    }
+
+    /// What policy is asked for.
+    pub(super) fn identity(&self) -> Result<Identity, Error> {
+        let has_subject = self.subject.as_ref().is_some_and(|subject| !subject.is_empty());
+        let needs_names = self.uris.is_empty() && (self.usages.include_server() || !has_subject);
+        let names = match &self.key {
+            KeySource::Csr(csr) if self.names.is_empty() && needs_names && !has_subject => {
+                Names::new(csr.names()?).map_err(CsrNameError::Listed)?
+            }
+            _ => Names::possibly_none(self.names.clone()).map_err(Error::Names)?,
+        };
+        if names.is_empty() && needs_names {
+            return Err(if has_subject {
+                Error::OnlySubject
+            } else {
+                Error::Names(NameError::None)
+            });
+        }
+        let mut uris = self.uris.clone();
+        uris.sort();
+        uris.dedup();
+        if names.len() + uris.len() > Names::MAX {
+            return Err(Error::Names(NameError::TooMany));
+        }
+        let subject = self.subject.clone().unwrap_or_else(|| Subject::named_after(&names));
+        Ok(Identity { names, uris, subject, usages: self.usages })
+    }
+
+    /// A default subject depends on the order of the names, which does not count.
+    pub(super) fn is_met_by(&self, mut held: Identity, granted: &Identity) -> bool {
+        if self.subject.is_none() && held.subject == Subject::named_after(&held.names) {
+            held.subject = granted.subject.clone();
+        }
+        held == *granted
+    }
+
+    pub(super) fn warnings(&self, granted: &Identity) -> Vec<String> {
         match &self.key {
             KeySource::Csr(csr) => csr.left_out_of(granted),
-            KeySource::Generate(_) => Vec::new(),
+            KeySource::Generate(_) | KeySource::Proven(_) => Vec::new(),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
 pub struct Renewals {
     pub(in crate::ca) mirror: Arc<Mirror>,
     pub(in crate::ca) store: Store,
-    pub(in crate::ca) schedule: Schedule,
+    pub schedule: Schedule,
     pub(in crate::ca) clock: Clock,
 }
 

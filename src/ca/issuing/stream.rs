@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use super::{Issuance, Issued, KeySource, Order, Renewals, issuance::granted_lifetime};
 use crate::{
     ca::{Described, Error, Operation, Session, State, Subscription},
-    pki::Serial,
+    pki::{Identity, Serial},
     policy::TokenId,
     rotation::RenewalReason,
     store::Record,
@@ -112,8 +112,8 @@ impl Stream {
         let Some(record) = record else { return Ok(None) };
         let (profile, state, now) =
             (grant.profile(), renewals.mirror.state(), renewals.clock.now());
-        let fits = profile.names.same_set(record.certificate.names())
-            && profile.usages.include_client() == record.certificate.client_auth()
+        let fits = Identity::of(&record.certificate)
+            .is_some_and(|held| self.order.is_met_by(held, &profile.identity))
             && granted_lifetime(&record, &state.authorities)
                 .is_none_or(|it| it == profile.lifetime);
         let certificate = Described::new(record, &state.authorities, now);

@@ -67,6 +67,10 @@ impl Imports {
             return Err(Error::CrlForTrustOnly);
         }
         request.crls.iter().try_for_each(|crl| crl.check_among(roots.iter()))?;
+        let bundle = self.editor.mirror.state().bundle.clone();
+        let known = roots.iter().filter(|root| bundle.certificates().contains(root)).take(5);
+        warnings
+            .extend(known.map(|root| format!("\"{}\" was in the bundle already", root.subject())));
         let edit = Edit { dry_run: request.dry_run, ..Edit::by(actor) };
         let edited = self.editor.apply(edit, |ours, draft| {
             request.allow_dropped(&roots, draft)?;

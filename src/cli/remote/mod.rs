@@ -11,6 +11,7 @@ mod input;
 mod issue;
 mod list;
 mod output;
+mod renew;
 mod resume_writes;
 mod retire;
 mod revoke;
@@ -28,6 +29,7 @@ pub enum Command {
     Agent(agent::Args),
     List(list::Args),
     Show(show::Args),
+    Renew(renew::Args),
     Revoke(revoke::Args),
     Bundle(bundle::Args),
     Rotate(rotate::Args),
@@ -47,6 +49,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Agent(args) => agent::run(args).await?,
         Command::List(args) => list::run(args).await?,
         Command::Show(args) => show::run(args).await?,
+        Command::Renew(args) => renew::run(args).await?,
         Command::Revoke(args) => revoke::run(args).await?,
         Command::Bundle(args) => bundle::run(args).await?,
         Command::Rotate(args) => rotate::run(args).await?,

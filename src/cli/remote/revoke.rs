@@ -3,7 +3,7 @@ use anyhow::Result;
 use super::{
     connection::{ConnectionArgs, call},
     input,
-    output::{OutputArgs, print_json, remark, say, words},
+    output::{OutputArgs, print_json, remark, say, warn, words},
 };
 use crate::api::{RevocationReason, RevokeCertificateRequest, RevokeRequesterRequest};
 
@@ -94,6 +94,10 @@ async fn revoke_all(args: &Args, requester: &str, reason: RevocationReason) -> R
         "Revoked {} of {requester}",
         words::count(answer.revoked, "live certificate")
     ))?;
+    if answer.revoked == 0 {
+        warn(&["nothing was revoked: check the name against `service-ca list`".into()]);
+        return Ok(());
+    }
     remark("Whoever has a working secret of this caller can still get new certificates.");
     Ok(())
 }

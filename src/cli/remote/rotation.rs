@@ -87,7 +87,9 @@ pub fn progress(rotation: &Rotation) -> String {
             let switch = words::time(rotation.switch_at);
             format!("Letting clients load {id}, which signs from {switch}")
         }
-        RotationPhase::Reissuing => format!("Reissuing managed certificates: {id} is now the active root"),
+        RotationPhase::Reissuing => {
+            format!("Reissuing managed certificates: {id} is now the active root")
+        }
         RotationPhase::Complete if id.is_empty() => "Complete".into(),
         RotationPhase::Complete => format!("Complete: {id} signs"),
         RotationPhase::Aborted => format!("Aborted: {id} never signed"),

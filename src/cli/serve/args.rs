@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use jiff::SignedDuration;
 
-use super::logging;
+use super::{cert_manager::CertManagerArgs, logging};
 use crate::{
     ca,
     cli::{names::namespace, storage::StorageArgs},
@@ -88,9 +88,10 @@ pub struct Args {
     #[arg(default_value = "1y", value_parser = parse_duration)]
     pub ca_overlap: SignedDuration,
 
-    /// Start an empty store from this CA: a certificate with its chain, or a mounted TLS Secret
+    /// Start an empty store from this CA: a certificate file, or a mounted TLS Secret. Repeat it for
+    /// the files of the chain
     #[arg(long, env = "SERVICE_CA_INITIAL_CERT", value_name = "PATH", help_heading = ROOTS)]
-    pub initial_cert: Option<PathBuf>,
+    pub initial_cert: Vec<PathBuf>,
 
     /// The key of --initial-cert, unless that holds it
     #[arg(long, env = "SERVICE_CA_INITIAL_KEY", value_name = "FILE", help_heading = ROOTS)]
@@ -174,6 +175,9 @@ pub struct Args {
     #[arg(help_heading = CLUSTER)]
     pub replace_cluster_ca: Option<String>,
 
+    #[command(flatten, next_help_heading = "cert-manager's API")]
+    pub cert_manager: CertManagerArgs,
+
     #[command(flatten, next_help_heading = STORAGE)]
     pub storage: StorageArgs,
 
@@ -243,6 +247,7 @@ impl Args {
             installer: !self.disable_installer,
             recovery_secret: self.recovery_secret,
             openshift_bundles: self.openshift_bundles,
+            cert_manager: self.cert_manager.settings(),
             elect,
         }
     }

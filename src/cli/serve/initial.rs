@@ -27,12 +27,26 @@ pub fn read(certificate: &Path, args: &Args) -> Result<Imported> {
         })
     };
     let key = args.initial_key.clone();
-    let (certificates, key) = match certificate.is_dir() {
+    let (mut certificates, key) = match certificate.is_dir() {
         true => (read_secret(certificate)?, key.or(Some(certificate.join("tls.key")))),
         false => (open(certificate, key.is_none())?, key),
     };
-    let key = key.map(|path| open(&path, true)).transpose()?;
+    let mut key = key.map(|path| open(&path, true)).transpose()?;
+    for more in args.initial_cert.iter().skip(1) {
+        let parse = |file: &[u8], path: &Path| {
+            Certificate::parse_all(file).with_context(|| format!("cannot use {}", path.display()))
+        };
+        let all = [parse(&certificates, certificate)?, parse(&open(more, false)?, more)?].concat();
+        key.get_or_insert(std::mem::replace(
+            &mut certificates,
+            chain_pem(&all).into_bytes().into(),
+        ));
+    }
     Imported::read(&certificates, key.as_ref().map(|key| key.as_slice()), Timestamp::now())
+        .map_err(|cause| match cause.is_about_the_key() && args.initial_key.is_none() {
+            true => anyhow!("{cause}. A key in a file of its own is given with --initial-key"),
+            false => cause.into(),
+        })
         .with_context(|| format!("cannot start from {}", certificate.display()))
 }
 

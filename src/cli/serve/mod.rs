@@ -1,6 +1,7 @@
 //! `service-ca serve`: starts the parts in order, and stops them in order.
 
 mod args;
+mod cert_manager;
 mod data_dir;
 mod initial;
 pub mod logging;

@@ -97,7 +97,7 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
         }
     }
     let is_new = empty && recovery_copy.is_none();
-    match &args.initial_cert {
+    match args.initial_cert.first() {
         Some(path) if is_new => {
             founding.imported = Some(initial::read(path, args)?);
             let crls = args.initial_crl.as_deref().map(initial::read_crls).transpose()?;

@@ -324,6 +324,12 @@ pub fn segment(name: &str) -> Result<&str, ApiError> {
     }
 }
 
+/// Whether a Secret, say, can have this name.
+pub fn is_object_name(name: &str) -> bool {
+    segment(name).is_ok()
+        && name.split('.').all(|label| !label.is_empty() && label.trim_matches('-') == label)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,6 +6,7 @@
 
 mod backoff;
 mod client;
+mod conditions;
 mod connect;
 mod events;
 mod lease;
@@ -16,7 +17,8 @@ mod watch;
 
 pub use self::{
     backoff::backoff,
-    client::{Api, ApiError, segment},
+    client::{Api, ApiError, is_object_name, segment},
+    conditions::{condition, holds, remove_condition, set_condition, set_status, time},
     connect::Error,
     events::{Events, Severity},
     lease::{Lease, Tenure},

@@ -101,7 +101,7 @@ pub struct Meta {
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
-    /// Only ours and OpenShift's: others, such as kubectl's last applied configuration, can hold a whole Secret.
+    /// Only those that we read: others, such as kubectl's last applied configuration, can hold a whole Secret.
     #[serde(deserialize_with = "our_annotations")]
     pub annotations: BTreeMap<String, String>,
 }
@@ -134,7 +134,9 @@ fn our_annotations<'de, D: Deserializer<'de>>(
 ) -> Result<BTreeMap<String, String>, D::Error> {
     let mut annotations = BTreeMap::<String, String>::deserialize(deserializer)?;
     annotations.retain(|name, _| {
-        ["service-ca.dev/", BETA, ALPHA].iter().any(|prefix| name.starts_with(prefix))
+        ["service-ca.dev/", "cert-manager.io/", BETA, ALPHA]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
     });
     Ok(annotations)
 }

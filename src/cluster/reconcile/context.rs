@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use super::cache::Cache;
 use super::report::Reports;
 use super::terminating::Terminating;
 use super::{Bundles, WriteGuard};
@@ -16,6 +17,7 @@ pub struct Context {
     pub settings: Arc<Settings>,
     pub events: Events,
     pub bundles: Arc<Bundles>,
+    pub cache: Arc<Cache>,
     pub reports: Arc<Reports>,
     pub watches: Arc<Watches>,
     pub terminating: Arc<Terminating>,

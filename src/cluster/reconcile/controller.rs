@@ -97,7 +97,7 @@ impl Controller {
             kind,
         }));
         context.reports.add(controller.clone());
-        for resource in controller.resources() {
+        for resource in controller.resources().chain(controller.0.kind.may_read().iter().copied()) {
             context.watches.subscribe(resource, Arc::new(controller.clone()));
         }
         context.tasks.spawn(controller.clone().drive());

@@ -17,6 +17,11 @@ pub trait Kind: Send + Sync + 'static {
         &[]
     }
 
+    /// More of those, which it can do without: that one cannot be watched is not this kind's problem.
+    fn may_read(&self) -> &'static [Resource] {
+        &[]
+    }
+
     /// Whether a change of the CA wakes its targets, and a rotation waits for them (see [`Target::carries_bundle`]).
     fn carries_bundle(&self) -> bool {
         true

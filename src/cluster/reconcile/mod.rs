@@ -4,6 +4,7 @@
 //! appears or changes, when something that it read through the [`Target`] changes, and when the CA does.
 
 mod bundles;
+mod cache;
 mod context;
 mod controller;
 mod guard;

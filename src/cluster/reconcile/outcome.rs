@@ -44,6 +44,13 @@ impl Failure {
         Self::Refused { reason, message: message.to_string() }
     }
 
+    pub(super) fn of_read(error: ApiError) -> Self {
+        match error.into() {
+            Self::Retry { message, .. } => Self::retry("ReadFailed", message),
+            other => other,
+        }
+    }
+
     /// For a write made without a read: the object may have changed shape, and reading it finds out.
     pub fn read_again(self) -> Self {
         if matches!(self, Self::Outage { .. }) { self } else { Self::Stale }

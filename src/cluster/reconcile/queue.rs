@@ -5,11 +5,20 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use crate::cluster::api::Key;
 
 /// Holds each key once. Urgent keys go first, so that a new object never waits behind a fan-out.
+/// Within a priority the namespaces take turns, so that no tenant waits behind another.
 #[derive(Default)]
 pub struct Queue {
     waiting: HashMap<Key, Priority>,
-    urgent: VecDeque<Key>,
-    routine: VecDeque<Key>,
+    urgent: Line,
+    routine: Line,
+    /// How many keys of each namespace have been popped and are not done.
+    running: HashMap<String, usize>,
+}
+
+#[derive(Default)]
+struct Line {
+    namespaces: VecDeque<String>,
+    names: HashMap<String, VecDeque<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,34 +27,54 @@ pub enum Priority {
     Urgent,
 }
 
+/// Fewer than a controller runs, so that there is always room for another namespace.
+const TURNS_OF_A_NAMESPACE: usize = 24;
+
 impl Queue {
     pub fn push(&mut self, key: &Key, priority: Priority) {
         if self.waiting.get(key) < Some(&priority) {
             self.waiting.insert(key.clone(), priority);
-            self.line(priority).push_back(key.clone());
+            let line =
+                if priority == Priority::Urgent { &mut self.urgent } else { &mut self.routine };
+            let names = line.names.entry(key.namespace.clone()).or_default();
+            if names.is_empty() {
+                line.namespaces.push_back(key.namespace.clone());
+            }
+            names.push_back(key.name.clone());
         }
     }
 
     pub fn pop(&mut self, priority: Priority) -> Option<Key> {
-        while let Some(key) = self.line(priority).pop_front() {
+        let line = if priority == Priority::Urgent { &mut self.urgent } else { &mut self.routine };
+        loop {
+            let has_room =
+                |it: &String| it.is_empty() || self.running.get(it) < Some(&TURNS_OF_A_NAMESPACE);
+            let namespace = line.namespaces.remove(line.namespaces.iter().position(has_room)?)?;
+            let names = line.names.get_mut(&namespace)?;
+            let key = Key::new(&namespace, names.pop_front()?);
+            if names.is_empty() {
+                line.names.remove(&namespace);
+            } else {
+                line.namespaces.push_back(namespace);
+            }
             // A key that was promoted or removed leaves its old place behind.
             if self.waiting.get(&key) == Some(&priority) {
                 self.waiting.remove(&key);
+                *self.running.entry(key.namespace.clone()).or_default() += 1;
                 return Some(key);
             }
         }
-        None
+    }
+
+    pub fn done(&mut self, key: &Key) {
+        match self.running.get_mut(&key.namespace) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.running.remove(&key.namespace)),
+        }
     }
 
     pub fn remove(&mut self, key: &Key) {
         self.waiting.remove(key);
-    }
-
-    fn line(&mut self, priority: Priority) -> &mut VecDeque<Key> {
-        match priority {
-            Priority::Routine => &mut self.routine,
-            Priority::Urgent => &mut self.urgent,
-        }
     }
 }
 
@@ -104,6 +133,18 @@ mod tests {
         assert_eq!(queue.pop(Priority::Urgent), Some(b));
         assert_eq!(queue.pop(Priority::Routine), Some(a));
         assert_eq!(queue.pop(Priority::Routine), None);
+    }
+
+    #[test]
+    fn a_flood_in_one_namespace_leaves_room_for_another() {
+        let (mut queue, other) = (Queue::default(), Key::new("other", "a"));
+        (0..1000).for_each(|n| queue.push(&Key::new("flood", n.to_string()), Priority::Urgent));
+        let running: Vec<_> = std::iter::from_fn(|| queue.pop(Priority::Urgent)).collect();
+        assert_eq!(running.len(), TURNS_OF_A_NAMESPACE);
+        queue.push(&other, Priority::Urgent);
+        assert_eq!(queue.pop(Priority::Urgent), Some(other));
+        queue.done(&running[0]);
+        assert_eq!(queue.pop(Priority::Urgent), Some(Key::new("flood", "24")));
     }
 
     #[test]

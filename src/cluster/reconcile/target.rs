@@ -47,14 +47,21 @@ impl Target {
     pub async fn get(&mut self, resource: Resource, key: &Key) -> Result<Option<Value>, Failure> {
         // Registered first, so that no change can slip in between the read and the watch.
         self.worklist.tracker.lock().depend(&self.key, resource, key, None);
-        let object =
-            self.context.api.get(resource, key).await.map_err(|error| match error.into() {
-                Failure::Retry { message, .. } => Failure::retry("ReadFailed", message),
-                other => other,
-            })?;
-        let version =
-            object.as_ref().map_or("", |object| text(object, "/metadata/resourceVersion"));
-        self.worklist.tracker.lock().depend(&self.key, resource, key, Some(version));
+        let object = self.context.api.get(resource, key).await.map_err(Failure::of_read)?;
+        self.has_read(resource, key, object.as_ref());
+        Ok(object)
+    }
+
+    /// The same for an object that many targets read. The cache must follow its resource.
+    pub async fn get_shared(
+        &mut self,
+        resource: Resource,
+        key: &Key,
+    ) -> Result<Option<Arc<Value>>, Failure> {
+        self.worklist.tracker.lock().depend(&self.key, resource, key, None);
+        let Context { cache, api, .. } = &self.context;
+        let object = cache.get(api, resource, key).await.map_err(Failure::of_read)?;
+        self.has_read(resource, key, object.as_deref());
         Ok(object)
     }
 
@@ -215,6 +222,11 @@ impl Target {
     pub(super) fn leave_alone(&mut self) -> Outcome {
         (self.history.memo, self.carries_bundle) = (None, false);
         Outcome::Until(Timestamp::now() + Duration::from_secs(5))
+    }
+
+    fn has_read(&self, resource: Resource, key: &Key, object: Option<&Value>) {
+        let version = object.map_or("", |object| text(object, "/metadata/resourceVersion"));
+        self.worklist.tracker.lock().depend(&self.key, resource, key, Some(version));
     }
 
     fn event(&self, severity: Severity, reason: &'static str, message: &str) {

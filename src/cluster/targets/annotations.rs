@@ -22,11 +22,12 @@ const INJECTED: &[&str] = &[
 ];
 
 /// What people set, and the kinds on which it is read.
-const SETTINGS: [(&str, &[&str]); 10] = [
+const SETTINGS: [(&str, &[&str]); 11] = [
     ("adopt-by", &["Secret"]),
     ("bundle", INJECTED),
     ("bundle-env", WORKLOADS),
     ("bundle-key", &["ConfigMap"]),
+    ("client-auth", SERVICES),
     ("extra-names", SERVICES),
     ("formats", SERVICES),
     ("key-algorithm", SERVICES),
@@ -36,17 +37,26 @@ const SETTINGS: [(&str, &[&str]); 10] = [
 ];
 
 /// What we write ourselves.
-const RECORDS: [&str; 10] = [
+const RECORDS: [&str; 19] = [
+    "adopted-under",
     "bundle-generation",
     "bundle-hash",
+    "confirmed-at",
     "content-hash",
     "content-seen",
     "copy-of",
     "dropped-keys",
     "issued-with",
+    "issuer-lineage",
     "keystore-hash",
     "managed-manifest",
     "mounted-env",
+    "old-trust-until",
+    "prepared-at",
+    "replaces",
+    "revision",
+    "template-keys",
+    "trust-reset",
 ];
 
 /// Checks every object of a resource, since one with a misspelt annotation is no target.

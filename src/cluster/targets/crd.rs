@@ -1,4 +1,4 @@
-//! Installs our own resource types.
+//! Installs the resource types that we serve.
 
 use std::time::Duration;
 
@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::cluster::api::{ApiError, Key, Resource, backoff, text};
 use crate::cluster::reconcile::Context;
+
+const OWNER: &str = "app.kubernetes.io/name";
 
 /// Creates or upgrades a CRD, once a term: were it recreated whenever it goes, nobody could uninstall us.
 pub async fn install(context: Context, crd: Value) {
@@ -20,7 +22,9 @@ pub async fn install(context: Context, crd: Value) {
             .await
             .err()
             .map(|error| format!("cannot install the CustomResourceDefinition {key}: {error}"));
-        context.reports.set_problem("Installer", problem.clone());
+        if problem.is_some() || failures > 0 {
+            context.reports.set_problem("Installer", problem.clone());
+        }
         let Some(problem) = problem else { return };
         if failures == 0 {
             tracing::warn!("{problem}");
@@ -35,6 +39,13 @@ async fn ensure_crd(context: &Context, key: &Key, crd: &Value) -> Result<(), Api
     match found {
         _ if !context.guard.is_leader() => return Err(ApiError::Stalled),
         Some(found) if contains(&found["spec"], &crd["spec"]) => return Ok(()),
+        // cert-manager's own definitions are used as they are.
+        Some(found)
+            if found["metadata"]["labels"][OWNER] != crd["metadata"]["labels"][OWNER]
+                && crd["spec"]["group"] != "service-ca.dev" =>
+        {
+            return Ok(());
+        }
         Some(found) => {
             let operations = vec![json!({"op": "replace", "path": "/spec", "value": crd["spec"]})];
             context

@@ -1,10 +1,13 @@
 //! The kinds of object that the publisher keeps right, a folder each.
 
 mod annotations;
+pub mod cert_manager;
 mod crd;
+pub mod credential;
 pub mod injection;
 mod managed_webhook;
 pub mod root;
+mod service_issuer;
 mod serving;
 mod trust_bundle;
 mod workload;
@@ -20,6 +23,8 @@ pub fn start(context: &Context) {
     injection::start(context);
     serving::start(context);
     trust_bundle::start(context);
+    service_issuer::start(context);
+    cert_manager::start(context);
     context.tasks.spawn(workload::run(context.clone()));
     context.tasks.spawn(managed_webhook::run(context.clone()));
     for resource in injection::RESOURCES.into_iter().chain([Resource::SERVICE, Resource::SECRET]) {
@@ -32,7 +37,10 @@ pub fn start(context: &Context) {
 
 /// The definitions of our own resource types. The chart holds their one source.
 pub fn crds() -> Vec<Value> {
-    let text = include_str!("../../../deploy/helm/service-ca/files/crd.yaml");
+    let texts = [
+        include_str!("../../../deploy/helm/service-ca/files/crd.yaml"),
+        include_str!("../../../deploy/helm/service-ca/files/service-issuer-crd.yaml"),
+    ];
     // A test compares what this gives with the chart.
-    serde_saphyr::from_multiple(text).unwrap_or_default()
+    texts.into_iter().flat_map(serde_saphyr::from_str).collect()
 }

@@ -1,4 +1,4 @@
-//! Certificate signing requests. Only the key and the names are ever taken from one.
+//! Certificate signing requests.
 
 use x509_parser::asn1_rs::{FromDer as _, Oid, oid};
 use x509_parser::extensions::{GeneralName, ParsedExtension, X509Extension};
@@ -9,12 +9,14 @@ use super::pem::{self, Kind, PemError};
 use super::public_key::UnfitKey;
 use super::signature::{SignatureError, Signed};
 use super::{
-    CryptoError, Name, NameError, PrivateKey, Profile, PublicKey, Subject, der, quote, template,
+    Content, CryptoError, Identity, Name, NameError, PrivateKey, PublicKey, Subject, der, quote,
+    template,
 };
 
 /// A request whose sender has proved that it holds a sound key.
 #[derive(Clone, Debug)]
 pub struct Csr {
+    der: Vec<u8>,
     key: PublicKey,
     /// A bad name matters only if the caller gives no names of its own.
     names: Result<Vec<Name>, CsrNameError>,
@@ -23,6 +25,7 @@ pub struct Csr {
     has_other_subject_parts: bool,
     asks_to_be_ca: bool,
     asks_for_client_use: bool,
+    asks_for_more: bool,
 }
 
 impl Csr {
@@ -35,7 +38,7 @@ impl Csr {
         }
         let mut requests = pem::blocks(text).filter(|block| block.kind() == Kind::Request);
         match (requests.next(), requests.next()) {
-            (Some(request), None) => Self::from_der(&request.decode()?),
+            (Some(request), None) => Self::from_der(request.decode()?),
             (Some(_), Some(_)) => Err(CsrError::Several),
             (None, _) => {
                 Err(Kind::found_in(text.as_bytes()).map_or(CsrError::Missing, CsrError::Other))
@@ -45,8 +48,7 @@ impl Csr {
 
     /// A request in PEM.
     pub fn create(key: &PrivateKey, names: &[Name]) -> Result<String, CryptoError> {
-        let request =
-            template::named(&Subject::named_after(names), names)?.serialize_request(key.pair())?;
+        let request = template::request(names)?.serialize_request(key.pair())?;
         Ok(pem::encode("CERTIFICATE REQUEST", request.der()))
     }
 
@@ -59,20 +61,48 @@ impl Csr {
         self.names.clone()
     }
 
-    /// What it asks for and a certificate of that profile lacks, in a sentence each.
-    pub fn left_out_of(&self, profile: &Profile) -> Vec<String> {
-        let is_missing = |name: &Name| !profile.names.contains(name);
+    /// All that it asks for. `None` if that is not in strict DER.
+    pub fn content(&self) -> Option<Content> {
+        match der::children(Signed::parse(&self.der)?.content)?[..] {
+            [_, subject, _] => Content::decode(subject, &[]),
+            [_, subject, _, attributes] => {
+                Content::decode(subject, &requested_extensions(attributes)?)
+            }
+            _ => None,
+        }
+    }
+
+    /// What it asks for and a certificate of that identity lacks, in a sentence each.
+    pub fn left_out_of(&self, granted: &Identity) -> Vec<String> {
+        let is_missing = |name: &Name| !granted.names.contains(name);
+        let has_own_subject =
+            !granted.subject.is_empty() && granted.subject != Subject::named_after(&granted.names);
+        let asked = (has_own_subject || !granted.uris.is_empty()).then(|| self.content()).flatten();
+        let keeps_subject = asked.as_ref().is_some_and(|asked| asked.subject == granted.subject);
+        let keeps_uris = asked.and_then(|asked| Identity::try_from(&asked).ok());
+        let keeps_uris =
+            keeps_uris.is_some_and(|it| it.uris.iter().all(|it| granted.uris.contains(it)));
         let mut missing: Vec<_> = self.names.iter().flatten().filter(|it| is_missing(it)).collect();
         let mut findings = Vec::new();
         if let Some(common_name) = &self.common_name {
             let name = common_name.parse::<Name>().ok();
             missing.retain(|listed| Some(*listed) != name.as_ref());
-            findings.extend(name.as_ref().is_none_or(is_missing).then(|| {
+            findings.extend((!keeps_subject && name.as_ref().is_none_or(is_missing)).then(|| {
                 let name = quote(common_name);
                 format!(
                     "the CSR's common name {name} was left out: if it is a host, list it as a name"
                 )
             }));
+            let given = granted.subject.common_names().pop().unwrap_or_default();
+            if findings.is_empty()
+                && !given.eq_ignore_ascii_case(common_name.trim_end_matches('.'))
+                && name.is_some_and(|it| it.dns().is_some())
+            {
+                let (asked, given) = (quote(common_name), quote(&given));
+                findings.push(format!(
+                    "the common name is {given}, the first name, and not the CSR's {asked}"
+                ));
+            }
         }
         findings.extend(missing.first().map(|first| {
             let count = missing.len();
@@ -82,16 +112,20 @@ impl Csr {
         }));
         let fixed = [
             (
-                self.has_other_names,
+                self.has_other_names && !keeps_uris,
                 "the CSR's names other than DNS names and addresses were left out",
             ),
             (
-                self.has_other_subject_parts,
+                self.has_other_subject_parts && !keeps_subject,
                 "the CSR's subject, apart from its common name, was left out",
+            ),
+            (
+                self.asks_for_more && !self.asks_to_be_ca,
+                "the CSR's other usages or extensions were left out",
             ),
             (self.asks_to_be_ca, "the CSR asks for CA:TRUE, which was left out: this is a leaf"),
             (
-                self.asks_for_client_use && !profile.usages.include_client(),
+                self.asks_for_client_use && !granted.usages.include_client(),
                 "the CSR asks for client authentication, which was left out: ask for it in the request",
             ),
         ];
@@ -100,8 +134,8 @@ impl Csr {
     }
 
     /// Reads field by field, so that an odd attribute that is of no use here cannot fail the request.
-    fn from_der(der: &[u8]) -> Result<Self, CsrError> {
-        let signed = Signed::parse(der).ok_or(CsrError::Malformed)?;
+    pub fn from_der(der: Vec<u8>) -> Result<Self, CsrError> {
+        let signed = Signed::parse(&der).ok_or(CsrError::Malformed)?;
         let fields = der::children(signed.content).ok_or(CsrError::Malformed)?;
         let [_version, subject, key, attributes @ ..] = fields.as_slice() else {
             return Err(CsrError::Malformed);
@@ -128,6 +162,7 @@ impl Csr {
             names.extend(common_name.iter().map(|name| name.parse().map_err(CsrNameError::Common)));
         }
         let mut csr = Self {
+            der: Vec::new(),
             key,
             names: names.into_iter().collect(),
             has_other_names,
@@ -135,15 +170,30 @@ impl Csr {
             common_name,
             asks_to_be_ca: false,
             asks_for_client_use: false,
+            asks_for_more: false,
         };
         for (_, extension) in extensions.iter().filter_map(|it| X509Extension::from_der(it).ok()) {
             match extension.parsed_extension() {
                 ParsedExtension::BasicConstraints(basic) => csr.asks_to_be_ca = basic.ca,
-                ParsedExtension::ExtendedKeyUsage(it) => csr.asks_for_client_use = it.client_auth,
-                _ => {}
+                ParsedExtension::ExtendedKeyUsage(it) => {
+                    csr.asks_for_client_use = it.client_auth;
+                    let others = [
+                        it.any,
+                        it.code_signing,
+                        it.email_protection,
+                        it.time_stamping,
+                        it.ocsp_signing,
+                    ];
+                    csr.asks_for_more |= others.contains(&true) || !it.other.is_empty();
+                }
+                // All but digitalSignature and keyEncipherment.
+                ParsedExtension::KeyUsage(it) => csr.asks_for_more |= it.flags & !0b101 != 0,
+                ParsedExtension::SubjectAlternativeName(_)
+                | ParsedExtension::SubjectKeyIdentifier(_) => {}
+                _ => csr.asks_for_more = true,
             }
         }
-        Ok(csr)
+        Ok(Self { der, ..csr })
     }
 }
 

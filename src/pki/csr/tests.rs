@@ -157,7 +157,7 @@ proptest! {
         let mut der = pem::blocks(&VALID).next().unwrap().decode().unwrap();
         let at = at.index(der.len());
         if cut { der.truncate(at) } else { der[at] ^= flip }
-        if let Ok(csr) = Csr::from_der(&der) {
+        if let Ok(csr) = Csr::from_der(der) {
             let valid = Csr::parse(&VALID).unwrap();
             prop_assert_eq!((csr.names(), csr.key.der()), (valid.names(), valid.key.der()));
         }
@@ -169,13 +169,23 @@ fn all_that_a_certificate_leaves_out_of_its_request_is_named() {
     let shop = Workshop::new();
     shop.run("openssl ecparam -genkey -name prime256v1 -out key");
     let names = crate::pki::Names::new(["a.test".parse().unwrap()]).unwrap();
-    let profile = Profile::server(names, jiff::SignedDuration::ZERO);
+    let profile = Identity::server(names);
     for (options, expected) in [
         ("-subj /CN=A.test -addext subjectAltName=DNS:a.test", None),
         ("-subj /CN=web.test -addext subjectAltName=DNS:a.test", Some("common name \"web.test\"")),
         ("-subj /CN=web.test", Some("common name \"web.test\"")),
         ("-subj /CN=a.test -addext subjectAltName=DNS:b.test", Some("such as b.test")),
         ("-subj /CN=a.test -addext subjectAltName=URI:spiffe://a", Some("other than DNS names")),
+        (
+            "-subj /CN=a.test -addext extendedKeyUsage=codeSigning",
+            Some("other usages or extensions"),
+        ),
+        ("-subj /CN=a.test -addext keyUsage=keyCertSign", Some("other usages or extensions")),
+        ("-subj /CN=a.test -addext tlsfeature=status_request", Some("other usages or extensions")),
+        (
+            "-subj /CN=a.test -addext keyUsage=digitalSignature -addext extendedKeyUsage=serverAuth",
+            None,
+        ),
         ("-subj /O=shop/CN=a.test", Some("subject, apart from")),
         ("-subj /CN=a.test -addext basicConstraints=CA:TRUE", Some("CA:TRUE")),
         ("-subj /CN=a.test -addext extendedKeyUsage=clientAuth", Some("client authentication")),

@@ -3,15 +3,15 @@
 mod checks;
 mod error;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use self::checks::{check_ca, java_warning, not_a_ca, permitted_examples, warnings};
 pub use self::error::ImportError;
 use self::error::MAX_INTERMEDIATES;
 use super::signature::SignatureError;
 use super::{
-    Bundle, Certificate, KeyAlgorithm, Leaf, Name, Names, PrivateKey, Profile, Serial, Unsigned,
-    VerifyError, verify,
+    Bundle, Certificate, Identity, Instance, IssuerUrls, KeyAlgorithm, Name, Names, PrivateKey,
+    Serial, Unsigned, VerifyError, verify,
 };
 
 /// An existing CA that has been shown to sign certificates which verify.
@@ -94,14 +94,15 @@ impl Imported {
             ImportError::Unfit(constrained.unwrap_or(&self.certificate).subject(), cause)
         })?;
         let key = PrivateKey::generate(KeyAlgorithm::default())?;
-        let leaf = Leaf {
-            profile: &Profile::server(names.clone(), SignedDuration::ZERO),
+        let leaf = Instance {
             serial: Serial::generate(now)?,
             key: key.public_key(),
             not_before: now,
             not_after: now,
         };
-        let mut chain = vec![Unsigned::leaf(&self.certificate, &leaf)?.sign_with(&self.key)?];
+        let (identity, urls) = (Identity::server(names.clone()), IssuerUrls::default());
+        let mut chain =
+            vec![Unsigned::leaf(&self.certificate, &identity, &urls, &leaf)?.sign_with(&self.key)?];
         // One CA more each time, so that a failure shows which one is at fault.
         let mut below = &self.certificate;
         for ca in path {
@@ -133,7 +134,15 @@ pub fn read_roots(
     }
     roots.sort_by_key(|each| !each.is_self_signed());
     let left_out = expired.map(|error| format!("{error}, and was left out"));
-    let warnings = left_out.chain(roots.iter().filter_map(java_warning)).collect();
+    let intermediates = roots.iter().filter(|each| !each.is_self_signed()).map(|each| {
+        format!(
+            "\"{}\" is an intermediate, and goes into the bundle as it is. OpenSSL accepts its \
+             leaves only if the bundle also has its root",
+            each.subject()
+        )
+    });
+    let warnings =
+        left_out.chain(intermediates).chain(roots.iter().filter_map(java_warning)).collect();
     Ok((roots, warnings))
 }
 

@@ -139,7 +139,7 @@ fn diagnose(text: &str) -> Fault {
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 
-/// The names of one certificate: at least one, in the order first seen, without repeats.
+/// The DNS names and addresses of one certificate, in the order first seen, without repeats.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Names(Vec<Name>);
 
@@ -147,7 +147,12 @@ impl Names {
     /// Keeps a handshake small. Public CAs draw the line at the same place.
     pub const MAX: usize = 100;
 
+    /// At least one.
     pub fn new(names: impl IntoIterator<Item = Name>) -> Result<Self, NameError> {
+        Some(Self::possibly_none(names)?).filter(|names| !names.is_empty()).ok_or(NameError::None)
+    }
+
+    pub fn possibly_none(names: impl IntoIterator<Item = Name>) -> Result<Self, NameError> {
         let mut distinct = Vec::new();
         for name in names {
             if distinct.contains(&name) {
@@ -158,7 +163,7 @@ impl Names {
             }
             distinct.push(name);
         }
-        if distinct.is_empty() { Err(NameError::None) } else { Ok(Self(distinct)) }
+        Ok(Self(distinct))
     }
 
     pub fn same_set(&self, other: &[Name]) -> bool {

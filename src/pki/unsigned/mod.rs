@@ -11,8 +11,8 @@ use rcgen::{CertificateParams, KeyIdMethod, PublicKeyData, SignatureAlgorithm, S
 
 use super::public_key::KeyKind;
 use super::{
-    Certificate, CryptoError, Leaf, PrivateKey, PublicKey, Revocations, Revoked, Subject, der,
-    template,
+    Certificate, Content, CryptoError, Identity, Instance, IssuerUrls, PrivateKey, PublicKey,
+    Revocations, Revoked, der, template,
 };
 
 pub struct Unsigned {
@@ -21,8 +21,33 @@ pub struct Unsigned {
 }
 
 impl Unsigned {
-    pub fn leaf(issuer: &Certificate, leaf: &Leaf<'_>) -> Result<Self, CryptoError> {
-        Self::certificate(issuer, &template::leaf(leaf)?, &[(KEY, leaf.key.der())])
+    pub fn leaf(
+        issuer: &Certificate,
+        identity: &Identity,
+        urls: &IssuerUrls,
+        instance: &Instance<'_>,
+    ) -> Result<Self, CryptoError> {
+        let originals = [(SUBJECT, &identity.subject.der()?[..]), (KEY, instance.key.der())];
+        Self::certificate(issuer, &template::leaf(identity, urls, instance)?, &originals)
+    }
+
+    /// With no issuer, to be signed by its own key.
+    pub fn custom(
+        issuer: Option<&Certificate>,
+        content: &Content,
+        urls: &IssuerUrls,
+        instance: &Instance<'_>,
+    ) -> Result<Self, CryptoError> {
+        let (params, subject) =
+            (template::custom(content, urls, instance)?, content.subject.der()?);
+        let originals = [(SUBJECT, &subject[..]), (KEY, instance.key.der())];
+        let Some(issuer) = issuer else {
+            let draft = params.self_signed(&Blank::like(instance.key)?)?;
+            let originals = [&originals[..], &[(ISSUER, &subject)]].concat();
+            let (fields, algorithm) = with_fields(draft.der(), &originals)?;
+            return Ok(Self::new(&fields, algorithm));
+        };
+        Self::certificate(issuer, &params, &originals)
     }
 
     /// To be signed by `key` itself.
@@ -94,7 +119,7 @@ impl Unsigned {
         Certificate::from_der(self.into_der(signature)).map_err(|_| CryptoError)
     }
 
-    pub(super) fn sign_with(self, key: &PrivateKey) -> Result<Certificate, CryptoError> {
+    pub fn sign_with(self, key: &PrivateKey) -> Result<Certificate, CryptoError> {
         let signature = key.sign(&self.content)?;
         self.into_certificate(&signature)
     }
@@ -117,7 +142,7 @@ impl Unsigned {
 }
 
 fn drafter(issuer: &Certificate) -> Result<rcgen::Issuer<'static, Blank>, CryptoError> {
-    let mut params = template::named(&Subject::default(), &[])?;
+    let mut params = template::blank();
     params.key_identifier_method = KeyIdMethod::PreSpecified(template::key_identifier(issuer));
     Ok(rcgen::Issuer::new(params, Blank::like(issuer.public_key())?))
 }

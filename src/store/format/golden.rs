@@ -56,8 +56,14 @@ fn the_control_record_keeps_its_encodings() {
         "allow_client_auth": true, "created_at": "1970-01-01T00:00:01Z",
         "expires_at": "1970-01-01T00:00:02Z", "salt": salt, "rate": null, "old_secret": null,
         "revision": 0});
-    pin::<Token>(&[&format!("02 {fields} 010172 0120{hash}0400 03")], &with(token.clone(), json!({"rate": "r",
-        "old_secret": [hash, "1970-01-01T00:00:02Z"], "revision": 3})));
+    pin::<Token>(
+        &[&format!("02 {fields} 010172 0120{hash}0400 03")],
+        &with(
+            token.clone(),
+            json!({"rate": "r",
+        "old_secret": [hash, "1970-01-01T00:00:02Z"], "revision": 3}),
+        ),
+    );
     pin::<Tokens>(
         &["02 00 0108aaaaaaaaaaaaaaaa"],
         &json!({"live": [], "deleted": ["aa".repeat(8)]}),

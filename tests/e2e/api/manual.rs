@@ -39,7 +39,8 @@ fn run_beside(service: &Service, script: &str) -> String {
     }
     let binaries = Path::new(env!("CARGO_BIN_EXE_service-ca")).parent().unwrap();
     // The Python that has gRPC's tools.
-    let python = run("sh", &["-c", r#"dirname "$(realpath "$(command -v python-grpc-tools-protoc)")""#]);
+    let python =
+        run("sh", &["-c", r#"dirname "$(realpath "$(command -v python-grpc-tools-protoc)")""#]);
     let path = format!("{}:{}:{}", binaries.display(), python.trim(), env::var("PATH").unwrap());
     // PostgreSQL refuses to run as root, and no server may outlive the script.
     let mut bash = tool("unshare");
@@ -70,9 +71,8 @@ fn the_api_page_has_a_working_example_of_every_method() {
 fn the_readmes_commands_work() {
     let service = Service::start(&[]);
     // The rest of its blocks install, start the service, or need a cluster.
-    let is_call = |block: &&str| {
-        block.starts_with("grpcurl ") || block.starts_with("target/debug/")
-    };
+    let is_call =
+        |block: &&str| block.starts_with("grpcurl ") || block.starts_with("target/debug/");
     let readme = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md")).unwrap();
     let script: String = shell_blocks(&readme).filter(is_call).collect();
     assert!(script.contains("IssueCertificate"), "the README shows no first certificate");

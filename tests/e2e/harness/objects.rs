@@ -95,7 +95,8 @@ fn collection(kind: &str, namespace: &str) -> String {
     let root = if version == "v1" { "api" } else { "apis" };
     let scope =
         if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    format!("/{root}/{version}{scope}/{}s", kind.to_lowercase())
+    let ending = if kind.ends_with('s') { "es" } else { "s" };
+    format!("/{root}/{version}{scope}/{}{ending}", kind.to_lowercase())
 }
 
 fn api_version(kind: &str) -> &'static str {
@@ -115,7 +116,9 @@ fn api_version(kind: &str) -> &'static str {
         "Job" => "batch/v1",
         "Lease" => "coordination.k8s.io/v1",
         "PodDisruptionBudget" => "policy/v1",
-        "TrustBundle" => "service-ca.dev/v1",
+        "ServiceIssuer" | "TrustBundle" => "service-ca.dev/v1",
+        "Certificate" | "CertificateRequest" | "ClusterIssuer" | "Issuer" => "cert-manager.io/v1",
+        "Ingress" => "networking.k8s.io/v1",
         _ => panic!("the harness does not know the kind {kind}"),
     }
 }

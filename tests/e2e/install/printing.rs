@@ -40,6 +40,17 @@ fn the_chart_prints_the_same_objects_for_every_option() {
                 "ca-lifetime": "5y", "allowed-extra-names": ["*.a.test", "*.b.test"],
                 "recover-authorities": false}}),
         ),
+        (
+            "pki",
+            "--cert-manager-crds -- --cert-manager replace --cert-manager-approve=false --watch-namespaces shop",
+            json!({"certManagerCrds": true, "serve": {"cert-manager": "replace",
+                "cert-manager-approve": false, "watch-namespaces": "shop"}}),
+        ),
+        (
+            "pki",
+            "-- --cert-manager beside --cert-manager-namespace theirs",
+            json!({"serve": {"cert-manager": "beside", "cert-manager-namespace": "theirs"}}),
+        ),
         ("pki", "--replicas 3 --store-secret db", json!({"replicas": 3, "storeSecret": "db"})),
         (
             "pki",

@@ -20,7 +20,9 @@ fn a_feature_that_is_off_has_no_rights() {
         rights.iter().map(|[verb, _, resource]| format!("{verb} {resource}")).collect()
     };
     let beyond = |flags| words(&granted(&manifests(flags), "ClusterRole") - &usual);
-    assert!(usual.iter().all(|[_, group, _]| group != "apps" && group != "coordination.k8s.io"));
+    let optional = ["apps", "cert-manager.io", "coordination.k8s.io", "networking.k8s.io"];
+    assert!(usual.iter().all(|[_, group, _]| !optional.contains(&group.as_str())));
+    assert_eq!(beyond("-- --cert-manager beside").len(), 4);
     assert_eq!(beyond("--workloads").len(), 12);
     assert_eq!(beyond("--webhooks-configmap hooks").len(), 4);
     assert_eq!(beyond("--store-secret db"), [""; 0]);
@@ -47,12 +49,15 @@ fn every_right_is_used_and_none_is_missing() {
     let database = Database::start();
     plane.create_namespace("shop");
     let printed = manifests(
-        "--store-secret db --workloads --webhooks-configmap hooks -- --watch-namespaces shop",
+        "--store-secret db --workloads --webhooks-configmap hooks -- --watch-namespaces shop --cert-manager replace",
     );
     plane.apply(&printed);
     plane.kubectl(&["delete", "crd", "trustbundles.service-ca.dev"]);
-    let builder =
-        replica(&database).args(["--watch-namespaces=shop", "--manage-webhooks=hooks.yaml"]);
+    let builder = replica(&database).args([
+        "--watch-namespaces=shop",
+        "--manage-webhooks=hooks.yaml",
+        "--cert-manager=replace",
+    ]);
     let (file, hooks) = (builder.dir().join("hooks.yaml"), fs::read_to_string(WEBHOOKS).unwrap());
     fs::write(&file, &hooks).unwrap();
     let service =
@@ -62,6 +67,7 @@ fn every_right_is_used_and_none_is_missing() {
     workloads(&plane);
     a_trust_bundle_that_comes_and_goes(&plane);
     a_pod_that_calls(&plane, &service);
+    cert_managers_objects(&plane);
     for prefix in ["shop-", "renamed-"] {
         fs::write(&file, hooks.replace("shop-", prefix)).unwrap();
         eventually("the managed webhooks exist", || {
@@ -109,6 +115,34 @@ fn injection_targets(plane: &ControlPlane) {
         "spec": {"group": "tills.test", "version": "v1", "service": service,
             "groupPriorityMinimum": 1, "versionPriority": 1}}));
     eventually("the Service's Secret", || plane.find("Secret", "shop/web-tls"));
+}
+
+fn cert_managers_objects(plane: &ControlPlane) {
+    let named = |name| json!({"namespace": "shop", "name": name});
+    let create = |object: Value| {
+        eventually("its type is served", || plane.try_create(object.clone()).status == 201)
+    };
+    create(
+        json!({"kind": "ServiceIssuer", "metadata": {"name": "default"}, "spec": {"rules": [{"namespaceSelector": {}}]}}),
+    );
+    create(
+        json!({"kind": "ClusterIssuer", "metadata": {"name": "self"}, "spec": {"selfSigned": {}}}),
+    );
+    create(json!({"kind": "Issuer", "metadata": named("self"), "spec": {"selfSigned": {}}}));
+    create(
+        json!({"kind": "CertificateRequest", "metadata": named("junk"), "spec": {"request": "anVuaw==", "issuerRef": {"name": "self"}}}),
+    );
+    create(
+        json!({"kind": "Certificate", "metadata": named("ours"), "spec": {"secretName": "ours", "dnsNames": ["a.shop.svc"],
+        "issuerRef": {"group": "service-ca.dev", "kind": "ServiceIssuer", "name": "default"}}}),
+    );
+    let entry = |name, host| json!({"hosts": [host], "secretName": name});
+    create(
+        json!({"kind": "Ingress", "metadata": {"namespace": "shop", "name": "web", "annotations": {"cert-manager.io/issuer": "self"}},
+        "spec": {"tls": [entry("a", "a.test"), entry("b", "b.test")], "defaultBackend": {"service": {"name": "web", "port": {"number": 80}}}}}),
+    );
+    eventually("the Ingress's Certificates", || plane.find("Certificate", "shop/b"));
+    plane.patch("Ingress", "shop/web", json!({"spec": {"tls": [entry("a", "c.test")]}}));
 }
 
 fn workloads(plane: &ControlPlane) {

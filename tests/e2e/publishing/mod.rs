@@ -1,5 +1,6 @@
 //! Bundles and Secrets in a real cluster.
 
+mod cert_manager;
 mod faults;
 mod guard;
 mod injection;

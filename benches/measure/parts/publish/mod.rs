@@ -4,9 +4,10 @@ mod config_maps;
 
 use std::time::Instant;
 
-use self::config_maps::{CONNECTIONS, ConfigMaps, TARGET};
+use self::config_maps::{ConfigMaps, TARGET};
 use crate::{
     Bench,
+    cluster::CONNECTIONS,
     harness::ControlPlane,
     ours::BundleChanger,
     report::{judged, median, milliseconds, percentile},

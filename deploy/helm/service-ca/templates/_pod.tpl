@@ -26,6 +26,9 @@ spec:
     {{- if eq $flag "watch-namespaces" }}
     {{- $value = include "service-ca.watched" $ | splitList "," | compact }}
     {{- end }}
+    {{- if eq $flag "cert-manager-approve" }}
+    {{- $value = toString $value }}
+    {{- end }}
     {{- if kindIs "slice" $value }}
     {{- range $value }}
     - {{ printf "--%s=%s" $flag . | quote }}

@@ -16,6 +16,28 @@
   resources: [daemonsets, deployments, statefulsets]
   verbs: [get, list, watch, patch]
 {{- end }}
+{{- if get .Values.serve "cert-manager" }}
+- apiGroups: [cert-manager.io]
+  resources: [certificaterequests]
+  verbs: [get, list, watch]
+- apiGroups: [cert-manager.io]
+  resources: [certificaterequests/status]
+  verbs: [patch]
+{{- end }}
+{{- if eq (get .Values.serve "cert-manager") "replace" }}
+- apiGroups: [cert-manager.io]
+  resources: [certificates]
+  verbs: [get, list, watch, patch, create, delete]
+- apiGroups: [cert-manager.io]
+  resources: [issuers]
+  verbs: [get, list, watch]
+- apiGroups: [cert-manager.io]
+  resources: [certificates/status, issuers/status]
+  verbs: [patch]
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses]
+  verbs: [get, list, watch]
+{{- end }}
 {{- end }}
 
 {{- $labels := include "service-ca.labels" . }}
@@ -38,14 +60,14 @@ rules:
   resources: [apiservices]
   verbs: [get, list, watch, patch]
 - apiGroups: [service-ca.dev]
-  resources: [trustbundles]
+  resources: [serviceissuers, trustbundles]
   verbs: [get, list, watch]
 - apiGroups: [service-ca.dev]
-  resources: [trustbundles/status]
+  resources: [serviceissuers/status, trustbundles/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [namespaces]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
@@ -59,6 +81,18 @@ rules:
 - apiGroups: [service-ca.dev]
   resources: [trustbundles]
   verbs: [create]
+{{- end }}
+{{- if eq (get .Values.serve "cert-manager") "replace" }}
+- apiGroups: [cert-manager.io]
+  resources: [clusterissuers]
+  verbs: [get, list, watch]
+- apiGroups: [cert-manager.io]
+  resources: [clusterissuers/status]
+  verbs: [patch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [cert-manager-controller]
+  verbs: [get]
 {{- end }}
 {{- if not (get .Values.serve "disable-installer") }}
 - apiGroups: [apiextensions.k8s.io]
@@ -120,4 +154,38 @@ rules:
 - apiGroups: [service-ca.dev]
   resources: [authorities]
   verbs: [{{ $verb }}]
+{{- end }}
+
+{{- if eq (get .Values.serve "cert-manager") "replace" }}
+{{- range $level, $verbs := dict "view" "get, list, watch" "edit" "create, delete, deletecollection, patch, update" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: service-ca-certificates-{{ $level }}
+  labels: {app.kubernetes.io/name: service-ca, rbac.authorization.k8s.io/aggregate-to-{{ $level }}: "true"}
+rules:
+- apiGroups: [cert-manager.io]
+  resources: [certificaterequests, certificates, issuers]
+  verbs: [{{ $verbs }}]
+{{- end }}
+{{- else if get .Values.serve "cert-manager" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: service-ca-approve, labels: {{ $labels }}}
+rules:
+- apiGroups: [cert-manager.io]
+  resources: [signers]
+  resourceNames: [serviceissuers.service-ca.dev/*]
+  verbs: [approve]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: service-ca-approve, labels: {{ $labels }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: service-ca-approve}
+subjects:
+- kind: ServiceAccount
+  name: cert-manager
+  namespace: {{ get .Values.serve "cert-manager-namespace" | default "cert-manager" | quote }}
 {{- end }}

@@ -140,7 +140,7 @@ impl Doctor {
         }
     }
 
-    fn check_name(&mut self, leaf: &Certificate, name: &Name, replace: &str) {
+    pub fn check_name(&mut self, leaf: &Certificate, name: &Name, replace: &str) {
         if leaf.names().iter().any(|held| held.covers(name)) {
             return self.report.ok(format!("{} is for {name}", leaf.serial_hex()));
         }
@@ -152,7 +152,7 @@ impl Doctor {
         self.report.fault(text, format!("call the server by a name that it has, or {replace}"));
     }
 
-    fn check_dates(&mut self, leaf: &Certificate, replace: &str) {
+    pub fn check_dates(&mut self, leaf: &Certificate, replace: &str) {
         let now = Timestamp::now();
         let end = words::relative(leaf.not_after(), now);
         if now < leaf.not_before() {
@@ -166,7 +166,7 @@ impl Doctor {
     }
 
     /// Returns the chain that the CA would give this leaf today, if it has a record of it.
-    async fn check_record(&mut self, leaf: &Certificate, replace: &str) -> Vec<Certificate> {
+    pub async fn check_record(&mut self, leaf: &Certificate, replace: &str) -> Vec<Certificate> {
         let Some(server) = &self.server else { return Vec::new() };
         let request = GetCertificateRequest { serial: leaf.serial_hex() };
         let record = match server.certificates_api().get_certificate(request).await {

@@ -26,6 +26,9 @@ impl Visit<'_> {
         let object = format!("{kind}webhookconfiguration/{name}");
         let facts = self.inspector.configuration(mutating, name).await?;
         let facts = facts.with_context(|| format!("there is no {object}"))?;
+        if let Some(certificate) = facts.certificate.as_ref().filter(|_| !facts.injected) {
+            return self.webhooks_of(certificate, &facts.webhooks).await;
+        }
         let fix = if facts.injected {
             SEE_STATUS.into()
         } else {
@@ -60,6 +63,29 @@ impl Visit<'_> {
                     }
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// For a configuration that takes its caBundle from a Certificate.
+    async fn webhooks_of(
+        &mut self,
+        (namespace, name): &(String, String),
+        webhooks: &[WebhookFacts],
+    ) -> Result<()> {
+        for webhook in webhooks {
+            let label = format!("the caBundle of {}", webhook.name);
+            let trust = Trust { label, roots: webhook.roots.clone(), fix: SEE_STATUS.into() };
+            let (called, is_reachable) = match &webhook.callee {
+                Callee::Url(url) => (probe::address_of_url(url)?, true),
+                Callee::Service { namespace, name, port } => {
+                    (format!("{name}.{namespace}.svc:{port}").parse()?, self.inspector.in_pod)
+                }
+            };
+            let host = called.name.to_str().parse()?;
+            let address = self.connect.clone().or(is_reachable.then_some(called));
+            self.certificate(namespace, name, address.map(|it| (it, Some(host))), Some(&trust))
+                .await?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Explains why a TLS client rejects a server.
 
+mod certificate;
 mod chain;
 mod cluster;
 mod probe;
@@ -24,8 +25,8 @@ use crate::{client::address::Address, cluster::inspect::Inspector, pki::Name};
   service-ca doctor service/shop/web --kubeconfig ~/.kube/config --connect localhost:9443
   service-ca doctor validatingwebhookconfiguration/policy --kubeconfig ~/.kube/config")]
 pub struct Args {
-    /// What to check: HOST:PORT, service/NAMESPACE/NAME, validatingwebhookconfiguration/NAME or
-    /// mutatingwebhookconfiguration/NAME
+    /// What to check: HOST:PORT, service/NAMESPACE/NAME, certificate/NAMESPACE/NAME,
+    /// validatingwebhookconfiguration/NAME or mutatingwebhookconfiguration/NAME
     target: String,
     /// With HOST:PORT, the server name that the client expects in the certificate [default: HOST]
     #[arg(long)]
@@ -48,6 +49,7 @@ pub struct Args {
 enum Target<'a> {
     Address(Address),
     Service { namespace: &'a str, name: &'a str },
+    Certificate { namespace: &'a str, name: &'a str },
     Configuration { mutating: bool, name: &'a str },
 }
 
@@ -75,6 +77,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             let mut visit = Visit { doctor: &mut doctor, inspector, connect: args.connect.clone() };
             visit.service(namespace, name, None, trust.as_ref()).await?;
         }
+        Target::Certificate { namespace, name } => {
+            let inspector = inspector(&args).await?;
+            let mut visit = Visit { doctor: &mut doctor, inspector, connect: None };
+            visit
+                .certificate(
+                    namespace,
+                    name,
+                    args.connect.clone().map(|it| (it, None)),
+                    trust.as_ref(),
+                )
+                .await?;
+        }
         Target::Configuration { mutating, name } => {
             anyhow::ensure!(trust.is_none(), "a webhook's bundle is its caBundle: drop --bundle");
             let inspector = inspector(&args).await?;
@@ -101,6 +115,12 @@ impl<'a> Target<'a> {
                 Self::Service { namespace, name }
             }
             ("service" | "svc", _) => bail!("name a Service as service/NAMESPACE/NAME"),
+            ("certificate" | "cert", Some((namespace, name))) if !namespace.is_empty() => {
+                Self::Certificate { namespace, name }
+            }
+            ("certificate" | "cert", _) => {
+                bail!("name a Certificate as certificate/NAMESPACE/NAME")
+            }
             ("validatingwebhookconfiguration", None) => {
                 Self::Configuration { mutating: false, name: rest }
             }

@@ -241,6 +241,7 @@ impl Tracker {
         longest_retry: Duration,
     ) {
         let key = &turn.key;
+        self.queue.done(key);
         let notable = result.as_ref().is_err_and(|failure| self.is_notable(key, failure));
         let Some(entry) = self.entries.get_mut(key) else { return };
         for input in &mut entry.inputs {

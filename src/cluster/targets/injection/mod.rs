@@ -194,14 +194,7 @@ impl Injector {
                 key if is_data_key(key) => Ok(vec![Slot { parent: "/data".into(), field: key.into() }]),
                 _ => Err(format!("{BUNDLE_KEY} must be a ConfigMap key: up to 253 letters, digits, '-', '_' and '.'")),
             },
-            Resource::CRD if text(object, "/spec/conversion/strategy") == "Webhook" => Ok(vec![ca_bundle("/spec/conversion/webhook/clientConfig".into())]),
-            Resource::CRD => Err("it has no conversion webhook, so there is no caBundle to fill".into()),
-            Resource::API_SERVICE if object["spec"]["insecureSkipTLSVerify"] == true => {
-                Err("Kubernetes allows no caBundle beside insecureSkipTLSVerify; remove that field".into())
-            }
-            Resource::API_SERVICE if object["spec"]["service"].is_null() => Err("Kubernetes allows no caBundle on an APIService without a service".into()),
-            Resource::API_SERVICE => Ok(vec![ca_bundle("/spec".into())]),
-            _ => Ok((0..object["webhooks"].as_array().map_or(0, Vec::len)).map(|index| ca_bundle(format!("/webhooks/{index}/clientConfig"))).collect()),
+            _ => Ok(client_configs(self.resource, object)?.into_iter().map(ca_bundle).collect()),
         }
     }
 
@@ -250,6 +243,27 @@ impl Injection {
     fn is_stamped(&self, stamp: &Stamp) -> bool {
         *stamp == self.stamp
             || (self.named && (&stamp.ca_id, &stamp.hash) == (&self.stamp.ca_id, &self.stamp.hash))
+    }
+}
+
+/// The JSON pointers of the parts of an object that have a `caBundle`, or why it can have none.
+pub fn client_configs(resource: Resource, object: &Value) -> Result<Vec<String>, &'static str> {
+    match resource {
+        Resource::CRD if text(object, "/spec/conversion/strategy") == "Webhook" => {
+            Ok(vec!["/spec/conversion/webhook/clientConfig".into()])
+        }
+        Resource::CRD => Err("it has no conversion webhook, so there is no caBundle to fill"),
+        Resource::API_SERVICE if object["spec"]["insecureSkipTLSVerify"] == true => {
+            Err("Kubernetes allows no caBundle beside insecureSkipTLSVerify; remove that field")
+        }
+        Resource::API_SERVICE if object["spec"]["service"].is_null() => {
+            Err("Kubernetes allows no caBundle on an APIService without a service")
+        }
+        Resource::API_SERVICE => Ok(vec!["/spec".into()]),
+        _ => {
+            let count = object["webhooks"].as_array().map_or(0, Vec::len);
+            Ok((0..count).map(|index| format!("/webhooks/{index}/clientConfig")).collect())
+        }
     }
 }
 

@@ -8,11 +8,14 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use self::request::{LIFETIME, Request, SECRET_NAME, set_openshift};
-use self::secret::{Credential, Trust};
+use self::secret::Trust;
+pub use self::secret::claimant;
+use super::{credential::Credential, service_issuer};
 use crate::ca::{Error, ErrorKind, KeySource, Operation, Order, Subscription};
 use crate::cluster::api::{Key, Meta, Resource};
 use crate::cluster::reconcile::{Context, Controller, Failure, Kind, Outcome, Stamp, Target};
-use crate::pki::{Certificate, Serial, Usages};
+use crate::cluster::rules::DEFAULT;
+use crate::pki::{Certificate, Serial};
 use crate::policy::Refusal;
 use crate::rotation::Renewal;
 
@@ -59,6 +62,10 @@ impl Kind for Services {
 
     fn reads(&self) -> &'static [Resource] {
         &[Resource::SECRET]
+    }
+
+    fn may_read(&self) -> &'static [Resource] {
+        service_issuer::READS
     }
 
     fn holds_leaves(&self) -> bool {
@@ -137,7 +144,11 @@ async fn keep_secret(
     memory: &mut Memory,
 ) -> Result<Held, Failure> {
     let meta = target.meta.clone();
-    let request = match Request::read(&meta, service, &target.context.settings) {
+    let rules = match request::asks_for_more(&meta) {
+        true => service_issuer::rules(target, DEFAULT, &meta.namespace).await?,
+        false => Vec::new(),
+    };
+    let request = match Request::read(&meta, service, &target.context.settings, rules) {
         Ok(request) => request,
         Err(invalid) => {
             let attempt = Operation::Issue.for_names(invalid.name.as_slice());
@@ -260,11 +271,13 @@ async fn obtain(
     }
     memory.was_right = false;
     let order = Order {
-        names: request.names.to_vec(),
-        key: KeySource::Generate(request.key_algorithm.unwrap_or_default()),
         lifetime: Some(request.lifetime.unwrap_or(context.settings.secret_lifetime)),
-        usages: Usages::Server,
+        usages: request.usages,
         reason: reissue.reason.clone(),
+        ..Order::new(
+            request.names.to_vec(),
+            KeySource::Generate(request.key_algorithm.unwrap_or_default()),
+        )
     };
     let session = context.ca.admission.admit_managed(request.caller.clone()).map_err(not_issued)?;
     let issued = context.ca.issuance.issue(&session, &order).await.map_err(not_issued)?;

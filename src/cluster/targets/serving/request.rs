@@ -6,21 +6,23 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use crate::cluster::Settings;
-use crate::cluster::api::{ALPHA, BETA, Key, Meta, annotate, segment, text};
+use crate::cluster::api::{ALPHA, BETA, Key, Meta, annotate, is_object_name, text};
 use crate::cluster::service_names::service_names;
-use crate::pki::{KeyAlgorithm, Name, Names, format_duration, parse_duration};
-use crate::policy::{Caller, Pattern, Principal, Role};
+use crate::pki::{Identity, KeyAlgorithm, Name, Names, Usages, format_duration, parse_duration};
+use crate::policy::{Caller, Pattern, Principal, Refusal, Rights, Role};
 
 pub const SECRET_NAME: &str = "serving-cert-secret-name";
 pub const LIFETIME: &str = "service-ca.dev/lifetime";
 const KEY_ALGORITHM: &str = "service-ca.dev/key-algorithm";
 const FORMATS: &str = "service-ca.dev/formats";
 const EXTRA_NAMES: &str = "service-ca.dev/extra-names";
+const CLIENT_AUTH: &str = "service-ca.dev/client-auth";
 
 pub struct Request {
     pub caller: Caller,
     pub secret: Key,
     pub names: Names,
+    pub usages: Usages,
     pub lifetime: Option<SignedDuration>,
     pub key_algorithm: Option<KeyAlgorithm>,
     pub formats: BTreeSet<Format>,
@@ -39,6 +41,11 @@ impl From<String> for Invalid {
     }
 }
 
+/// Whether it asks for anything that may need a rule.
+pub fn asks_for_more(service: &Meta) -> bool {
+    service.annotation(EXTRA_NAMES).or(service.annotation(CLIENT_AUTH)).is_some()
+}
+
 /// The Service as a caller, with no allowed names yet.
 pub fn requester(service: &Meta) -> Caller {
     let (namespace, name) = (service.namespace.clone(), service.name.clone());
@@ -53,7 +60,12 @@ pub enum Format {
 }
 
 impl Request {
-    pub fn read(meta: &Meta, service: &Value, settings: &Settings) -> Result<Self, Invalid> {
+    pub fn read(
+        meta: &Meta,
+        service: &Value,
+        settings: &Settings,
+        rules: Vec<Rights>,
+    ) -> Result<Self, Invalid> {
         let secret = meta.openshift(SECRET_NAME).unwrap_or_default();
         if !is_object_name(secret) {
             return Err(format!(
@@ -67,15 +79,29 @@ impl Request {
                 .map_err(|error| error.to_string())?;
         let caller = requester(meta)
             .allowing(names.iter().cloned().map(Pattern::exactly))
-            .allowing(settings.allowed_extra_names.iter().cloned());
+            .allowing(settings.allowed_extra_names.iter().cloned())
+            .under(rules);
         for word in words(meta, EXTRA_NAMES) {
-            let name: Name = word.parse().map_err(|error| format!("{EXTRA_NAMES}: {error}"))?;
-            if !caller.is_allowed(&name) {
-                let cause =
-                    format!("{EXTRA_NAMES}: {name} is not among the CA's --allowed-extra-names");
+            names.push(word.parse().map_err(|error| format!("{EXTRA_NAMES}: {error}"))?);
+        }
+        let names = Names::new(names).map_err(|error| format!("{EXTRA_NAMES}: {error}"))?;
+        let client_auth = meta.annotation(CLIENT_AUTH).unwrap_or("false").to_lowercase().parse();
+        let client_auth =
+            client_auth.map_err(|_| format!("{CLIENT_AUTH} must be true or false"))?;
+        let usages = Usages::new(client_auth, false);
+        match caller.covers(&Identity { usages, ..Identity::server(names.clone()) }) {
+            Ok(()) => {}
+            Err(Refusal::NameNotAllowed(name)) => {
+                let cause = format!(
+                    "{EXTRA_NAMES}: {name} is not among the CA's --allowed-extra-names, and no one \
+                     rule of the ServiceIssuer default allows all that the Service asks for"
+                );
                 return Err(Invalid { cause, name: Some(name) });
             }
-            names.push(name);
+            Err(_) => {
+                let cause = "needs a rule of the ServiceIssuer default with allowClientAuth";
+                return Err(format!("{CLIENT_AUTH} {cause} for this namespace").into());
+            }
         }
         let format = |word: &str| {
             let known =
@@ -90,7 +116,8 @@ impl Request {
         Ok(Self {
             caller,
             secret: Key::new(&meta.namespace, secret),
-            names: Names::new(names).map_err(|error| format!("{EXTRA_NAMES}: {error}"))?,
+            names,
+            usages,
             lifetime: meta
                 .annotation(LIFETIME)
                 .map(parse_duration)
@@ -111,7 +138,14 @@ impl Request {
             self.lifetime.map(|lifetime| format!("lifetime={}", format_duration(lifetime)));
         let algorithm = self.key_algorithm.map(|algorithm| format!("key-algorithm={algorithm}"));
         let formats = self.formats.iter().map(|format| format.name().to_owned());
-        lifetime.into_iter().chain(algorithm).chain(formats).collect::<Vec<_>>().join(",")
+        let client = self.usages.include_client().then(|| "client-auth".to_owned());
+        lifetime
+            .into_iter()
+            .chain(algorithm)
+            .chain(formats)
+            .chain(client)
+            .collect::<Vec<_>>()
+            .join(",")
     }
 }
 
@@ -132,12 +166,6 @@ fn words<'a>(meta: &'a Meta, annotation: &str) -> impl Iterator<Item = &'a str> 
         .unwrap_or_default()
         .split(|c: char| c == ',' || c.is_whitespace())
         .filter(|word| !word.is_empty())
-}
-
-/// Checked here so that no certificate is issued for a Secret that cannot exist.
-fn is_object_name(name: &str) -> bool {
-    segment(name).is_ok()
-        && name.split('.').all(|label| !label.is_empty() && label.trim_matches('-') == label)
 }
 
 /// Writes the beta annotation, and the alpha one too where it is in use.

@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 
 use super::request::{Format, Request, set_openshift};
+use crate::cluster::api::encode;
 use crate::cluster::api::{Meta, annotate, text};
-use crate::cluster::api::{decode, encode};
 use crate::cluster::reconcile::Stamp;
-use crate::pki::{
-    Bundle, Certificate, CryptoError, PrivateKey, chain_pem, keystore_pkcs12, sha256,
+use crate::cluster::targets::credential::{
+    CA, CERTIFICATE, COMBINED, Credential, KEY, KEYSTORE, TRUSTSTORE, data,
 };
+use crate::pki::{Bundle, CryptoError, chain_pem, keystore_pkcs12, sha256};
 
 const ADOPT_BY: &str = "service-ca.dev/adopt-by";
 const OPTIONS: &str = "service-ca.dev/issued-with";
@@ -16,44 +17,11 @@ const OPTIONS: &str = "service-ca.dev/issued-with";
 const KEYSTORE_HASH: &str = "service-ca.dev/keystore-hash";
 const SERVICE_NAME: &str = "originating-service-name";
 
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
-const CA: &str = "ca.crt";
-const KEYSTORE: &str = "keystore.p12";
-const TRUSTSTORE: &str = "truststore.p12";
-const COMBINED: &str = "tls-combined.pem";
-
-/// A certificate with its chain and key.
-#[derive(Clone)]
-pub struct Credential {
-    pub leaf: Certificate,
-    /// Leaf first.
-    pub chain: Vec<Certificate>,
-    pub key: PrivateKey,
-}
-
 /// Which of a Secret's keys follow the bundle.
 #[derive(Clone, Copy)]
 pub struct Trust {
     pem: bool,
     pkcs12: bool,
-}
-
-impl Credential {
-    /// What a Secret holds, or what is wrong with it.
-    pub fn read(secret: &Value) -> Result<Self, &'static str> {
-        let (chain, key) = (data(secret, CERTIFICATE), zeroize::Zeroizing::new(data(secret, KEY)));
-        if chain.is_empty() || key.is_empty() {
-            return Err("the Secret was empty");
-        }
-        let chain = Certificate::parse_all(&chain).unwrap_or_default();
-        let leaf = chain.first().ok_or("tls.crt could not be read")?.clone();
-        let key = PrivateKey::parse(&key).map_err(|_| "tls.key could not be read")?;
-        if key.public_key() != leaf.public_key() {
-            return Err("the key did not match the certificate");
-        }
-        Ok(Self { leaf, chain, key })
-    }
 }
 
 impl Trust {
@@ -108,6 +76,15 @@ pub fn check_owner(secret: &Value, service: &Meta) -> Result<(), String> {
             Err(format!("the Secret {} is not of the type kubernetes.io/tls or Opaque", meta.name))
         }
     }
+}
+
+/// The Service that a Secret belongs to, or is about to.
+pub fn claimant(secret: &Value) -> Option<String> {
+    let meta = Meta::of(secret);
+    let owner = || {
+        owners(secret).iter().find(|it| it["kind"] == "Service" && it["apiVersion"] == "v1")?["name"].as_str()
+    };
+    meta.annotation(ADOPT_BY).or(meta.openshift(SERVICE_NAME)).or_else(owner).map(Into::into)
 }
 
 pub fn options(secret: &Value) -> &str {
@@ -210,8 +187,4 @@ fn keys_of(format: Format) -> &'static [&'static str] {
         Format::Pkcs12 => &[KEYSTORE, TRUSTSTORE],
         Format::Combined => &[COMBINED],
     }
-}
-
-fn data(secret: &Value, key: &str) -> Vec<u8> {
-    secret["data"][key].as_str().and_then(decode).unwrap_or_default()
 }

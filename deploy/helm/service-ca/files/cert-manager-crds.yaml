@@ -1,0 +1,220 @@
+# service-ca's own definitions of cert-manager's types. They keep unknown fields, so that a condition
+# can name the field that is not supported.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: certificates.cert-manager.io
+  labels: {app.kubernetes.io/name: service-ca}
+spec:
+  group: cert-manager.io
+  names: {kind: Certificate, plural: certificates, shortNames: [cert, certs], categories: [cert-manager]}
+  scope: Namespaced
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources: {status: {}}
+    additionalPrinterColumns:
+    - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Secret, type: string, jsonPath: '.spec.secretName'}
+    - {name: Issuer, type: string, jsonPath: '.spec.issuerRef.name', priority: 1}
+    - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A certificate that is kept fresh in a Secret.
+        required: [spec]
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            required: [secretName, issuerRef]
+            properties:
+              secretName: {type: string, description: "The Secret that gets tls.crt, tls.key and ca.crt."}
+              issuerRef: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "The name, kind and group of the issuer that signs."}
+              secretTemplate: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "Labels and annotations for the Secret."}
+              commonName: {type: string, description: "The subject's common name. It is not copied into the DNS names."}
+              subject: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "The rest of the subject, such as organizations."}
+              literalSubject: {type: string, description: "The whole subject, written like CN=app,O=shop."}
+              dnsNames: {type: array, items: {type: string}, description: "DNS names."}
+              ipAddresses: {type: array, items: {type: string}, description: "IP addresses."}
+              uris: {type: array, items: {type: string}, description: "URI names."}
+              emailAddresses: {type: array, items: {type: string}, description: "Email addresses."}
+              otherNames: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}, description: "Names of other kinds, each with an oid and a utf8Value."}
+              isCA: {type: boolean, description: "Whether it can sign other certificates."}
+              nameConstraints: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "The names that a CA may and may not sign for."}
+              usages: {type: array, items: {type: string}, description: "Such as server auth. Default: digital signature and key encipherment."}
+              duration: {type: string, description: "Its lifetime, at least 1h. Default: 2160h."}
+              renewBefore: {type: string, description: "How long before its end it is renewed. Default: a third of its life."}
+              renewBeforePercentage: {type: integer, description: "The same as a share of its life."}
+              renewal: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "With the policy Disabled, time alone never renews it."}
+              privateKey: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "The algorithm, size, encoding and rotationPolicy of its key."}
+              keystores: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "Adds keystore.p12 and truststore.p12 to the Secret."}
+              additionalOutputFormats: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}, description: "Adds key.der (DER) or tls-combined.pem (CombinedPEM)."}
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            # Without a Ready condition, Helm and Flux would take a new object for ready.
+            default: {conditions: [{type: Ready, status: Unknown, reason: Pending}]}
+            properties:
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys: [type]
+                items:
+                  type: object
+                  required: [type, status]
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties: {type: {type: string}, status: {type: string}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: certificaterequests.cert-manager.io
+  labels: {app.kubernetes.io/name: service-ca}
+spec:
+  group: cert-manager.io
+  names: {kind: CertificateRequest, plural: certificaterequests, shortNames: [cr, crs], categories: [cert-manager]}
+  scope: Namespaced
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources: {status: {}}
+    additionalPrinterColumns:
+    - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Approved, type: string, jsonPath: '.status.conditions[?(@.type=="Approved")].status'}
+    - {name: Issuer, type: string, jsonPath: '.spec.issuerRef.name'}
+    - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A CSR to be signed once. The certificate comes back in its status.
+        required: [spec]
+        properties:
+          spec:
+            type: object
+            required: [request, issuerRef]
+            x-kubernetes-validations:
+            - {rule: self == oldSelf, message: the spec of a CertificateRequest cannot be changed}
+            properties:
+              request: {type: string, format: byte, description: "A CSR in PEM."}
+              issuerRef:
+                type: object
+                description: The issuer that signs.
+                required: [name]
+                properties: {name: {type: string}, kind: {type: string}, group: {type: string}}
+              duration: {type: string, description: "The lifetime. Default: 2160h."}
+              isCA: {type: boolean, description: "Whether it can sign other certificates."}
+              usages: {type: array, items: {type: string}, description: "As in a Certificate."}
+              username: {type: string, description: "Ignored, since anyone can write it."}
+              uid: {type: string, description: "Ignored."}
+              groups: {type: array, items: {type: string}, description: "Ignored."}
+              extra: {type: object, additionalProperties: {type: array, items: {type: string}}, description: "Ignored."}
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys: [type]
+                items:
+                  type: object
+                  required: [type, status]
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties: {type: {type: string}, status: {type: string}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: issuers.cert-manager.io
+  labels: {app.kubernetes.io/name: service-ca}
+spec:
+  group: cert-manager.io
+  names: {kind: Issuer, plural: issuers, shortNames: [iss], categories: [cert-manager]}
+  scope: Namespaced
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources: {status: {}}
+    additionalPrinterColumns:
+    - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Signs for its own namespace.
+        required: [spec]
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              selfSigned: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "Each certificate signs itself."}
+              ca: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "Signs with the CA in the Secret that secretName names."}
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            # Without a Ready condition, Helm and Flux would take a new object for ready.
+            default: {conditions: [{type: Ready, status: Unknown, reason: Pending}]}
+            properties:
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys: [type]
+                items:
+                  type: object
+                  required: [type, status]
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties: {type: {type: string}, status: {type: string}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterissuers.cert-manager.io
+  labels: {app.kubernetes.io/name: service-ca}
+spec:
+  group: cert-manager.io
+  names: {kind: ClusterIssuer, plural: clusterissuers, shortNames: [ciss], categories: [cert-manager]}
+  scope: Cluster
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources: {status: {}}
+    additionalPrinterColumns:
+    - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Signs for every namespace.
+        required: [spec]
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              selfSigned: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "Each certificate signs itself."}
+              ca: {type: object, x-kubernetes-preserve-unknown-fields: true, description: "Signs with the CA in the Secret that secretName names."}
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            # Without a Ready condition, Helm and Flux would take a new object for ready.
+            default: {conditions: [{type: Ready, status: Unknown, reason: Pending}]}
+            properties:
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys: [type]
+                items:
+                  type: object
+                  required: [type, status]
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties: {type: {type: string}, status: {type: string}}

@@ -1,0 +1,48 @@
+//! The flags of `serve` for cert-manager's API.
+
+use clap::{ArgAction, builder::BoolishValueParser};
+
+use crate::{
+    cli::names::namespace,
+    cluster::{CertManager, CertManagerMode},
+};
+
+#[derive(clap::Args)]
+pub struct CertManagerArgs {
+    /// Serve cert-manager's API in place of cert-manager, or only sign for ServiceIssuers beside it
+    #[arg(long, env = "SERVICE_CA_CERT_MANAGER", value_name = "MODE")]
+    cert_manager: Option<Mode>,
+
+    /// Where the Secret of a ClusterIssuer is, and where cert-manager runs or ran
+    #[arg(long, env = "SERVICE_CA_CERT_MANAGER_NAMESPACE", value_name = "NAMESPACE")]
+    #[arg(default_value = "cert-manager", value_parser = namespace)]
+    cert_manager_namespace: String,
+
+    /// With replace, approve CertificateRequests. Set it to false to leave that to another approver
+    #[arg(
+        long,
+        env = "SERVICE_CA_CERT_MANAGER_APPROVE",
+        value_name = "BOOL",
+        default_value = "true"
+    )]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    cert_manager_approve: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Mode {
+    Replace,
+    Beside,
+}
+
+impl CertManagerArgs {
+    pub fn settings(&self) -> CertManager {
+        let mode = self.cert_manager.map(|mode| match mode {
+            Mode::Replace => CertManagerMode::Replace,
+            Mode::Beside => CertManagerMode::Beside,
+        });
+        let namespace = self.cert_manager_namespace.clone();
+        CertManager { mode, namespace, approve: self.cert_manager_approve }
+    }
+}

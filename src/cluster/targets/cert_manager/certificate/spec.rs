@@ -1,0 +1,313 @@
+//! A Certificate's spec, checked and with cert-manager's defaults.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    cluster::{
+        api::{Key, is_object_name},
+        reconcile::Failure,
+        targets::cert_manager::{injector::ALLOW_DIRECT, issuer::IssuerRef},
+    },
+    pki::{BACKDATE, Certificate, Content, ContentError, KeyAlgorithm, NameKind, Subject, quote},
+    policy::MIN_LIFETIME,
+};
+
+pub const DEFAULT_USAGES: [&str; 2] = ["digital signature", "key encipherment"];
+const SHORTEST: SignedDuration = SignedDuration::from_hours(1);
+const LONGEST: SignedDuration = SignedDuration::from_hours(1000 * 365 * 24);
+
+pub struct Spec {
+    pub secret: Key,
+    pub issuer: IssuerRef,
+    pub content: Content,
+    pub duration: Option<SignedDuration>,
+    /// The key's family and size.
+    pub key: (&'static str, usize),
+    pub keeps_key: bool,
+    pub is_pkcs8: bool,
+    pub renews: bool,
+    renew_before: Option<SignedDuration>,
+    renew_before_percentage: Option<i32>,
+    pub template: Template,
+    pub has_der: bool,
+    pub has_combined: bool,
+    pub pkcs12: Option<Keystore>,
+}
+
+macro_rules! fields {
+    ($($visibility:vis struct $name:ident { $($body:tt)* })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+        $visibility struct $name { $($body)* }
+    )*};
+}
+
+fields! {
+    struct Fields {
+        secret_name: String,
+        secret_template: Template,
+        issuer_ref: IssuerRef,
+        common_name: String,
+        subject: Option<SubjectFields>,
+        literal_subject: String,
+        dns_names: Vec<String>,
+        ip_addresses: Vec<String>,
+        uris: Vec<String>,
+        email_addresses: Vec<String>,
+        other_names: Vec<OtherName>,
+        #[serde(rename = "isCA")]
+        is_ca: bool,
+        usages: Vec<String>,
+        name_constraints: NameConstraints,
+        duration: Option<String>,
+        renew_before: Option<String>,
+        renew_before_percentage: Option<i32>,
+        renewal: Renewal,
+        private_key: PrivateKey,
+        keystores: Keystores,
+        additional_output_formats: Vec<Format>,
+        // These shape only the CertificateRequests that cert-manager makes on the way.
+        #[serde(rename = "encodeUsagesInRequest")]
+        _encode_usages: Value,
+        #[serde(rename = "revisionHistoryLimit")]
+        _history: Value,
+        #[serde(rename = "signatureAlgorithm")]
+        _signature: Value,
+    }
+    pub struct Template { pub labels: BTreeMap<String, String>, pub annotations: BTreeMap<String, String> }
+    struct SubjectFields {
+        countries: Vec<String>,
+        provinces: Vec<String>,
+        localities: Vec<String>,
+        street_addresses: Vec<String>,
+        postal_codes: Vec<String>,
+        organizations: Vec<String>,
+        organizational_units: Vec<String>,
+        serial_number: String,
+    }
+    struct OtherName { oid: String, utf8_value: String }
+    struct NameConstraints { critical: bool, permitted: Subtrees, excluded: Subtrees }
+    struct Subtrees {
+        dns_domains: Vec<String>,
+        ip_ranges: Vec<String>,
+        email_addresses: Vec<String>,
+        uri_domains: Vec<String>,
+    }
+    struct Renewal { policy: String, windows: Vec<Value> }
+    struct PrivateKey { algorithm: String, size: usize, encoding: String, rotation_policy: String }
+    struct Keystores { jks: Value, pkcs12: Keystore }
+    pub struct Keystore {
+        create: bool,
+        pub profile: String,
+        pub password: Option<String>,
+        pub password_secret_ref: SecretKey,
+    }
+    pub struct SecretKey { pub name: String, pub key: String }
+    struct Format { r#type: String }
+}
+
+impl Spec {
+    pub fn read(object: &Value) -> Result<Self, Failure> {
+        let fields = Fields::deserialize(&object["spec"]).map_err(|error| {
+            let error = error.to_string();
+            invalid(error.split(", expected one of").next().unwrap_or_default().to_owned())
+        })?;
+        let unsupported = [
+            (
+                fields.keystores.jks["create"] == true,
+                "keystores.jks",
+                "use keystores.pkcs12, which Java reads too",
+            ),
+            (!fields.renewal.windows.is_empty(), "renewal.windows", "remove them"),
+            (
+                fields.keystores.pkcs12.create && fields.keystores.pkcs12.profile == "Modern2026",
+                "keystores.pkcs12.profile Modern2026",
+                "use Modern2023",
+            ),
+        ];
+        if let Some((_, field, advice)) = unsupported.into_iter().find(|(is_set, ..)| *is_set) {
+            return Err(Failure::refused(
+                "Unsupported",
+                format!("{field} is not supported: {advice}"),
+            ));
+        }
+        Self::new(Key::of(object).namespace, fields).map_err(invalid)
+    }
+
+    /// What to generate.
+    pub fn algorithm(&self) -> Result<KeyAlgorithm, Failure> {
+        Ok(match self.key {
+            ("ECDSA", 256) => KeyAlgorithm::EcdsaP256,
+            ("ECDSA", 384) => KeyAlgorithm::EcdsaP384,
+            ("ECDSA", 521) => KeyAlgorithm::EcdsaP521,
+            ("Ed25519", _) => KeyAlgorithm::Ed25519,
+            ("RSA", 2048) => KeyAlgorithm::Rsa2048,
+            ("RSA", 3072) => KeyAlgorithm::Rsa3072,
+            ("RSA", 4096) => KeyAlgorithm::Rsa4096,
+            ("RSA", 8192) => KeyAlgorithm::Rsa8192,
+            (family, size) => {
+                let sizes =
+                    if family == "RSA" { "2048, 3072, 4096 or 8192" } else { "256, 384 or 521" };
+                let cause =
+                    format!("privateKey.size {size} is not supported for {family}: use {sizes}");
+                return Err(Failure::refused("Unsupported", cause));
+            }
+        })
+    }
+
+    /// When a certificate is due, if it is of use until `end`.
+    pub fn renewal_time(&self, leaf: &Certificate, end: Timestamp) -> Timestamp {
+        let (start, end) = (leaf.not_before(), end.min(leaf.not_after()));
+        let life = end.duration_since(start);
+        let before = match (self.renew_before, self.renew_before_percentage) {
+            (Some(before), _) if before < life => before,
+            (_, Some(percent)) => life / 100 * percent,
+            _ => life / 3,
+        };
+        // The start is backdated, so a long renewBefore could make a new certificate due at once.
+        let soonest = start.saturating_add(BACKDATE + MIN_LIFETIME).unwrap_or(end);
+        let due = end.saturating_sub(before).unwrap_or(end).max(soonest);
+        Timestamp::from_second(due.as_second()).unwrap_or(due)
+    }
+
+    fn new(namespace: String, fields: Fields) -> Result<Self, String> {
+        if !is_object_name(&fields.secret_name) || fields.issuer_ref.name.is_empty() {
+            return Err("it needs issuerRef.name, and a secretName in lower case".into());
+        }
+        let is_reserved = |name: &&String| {
+            (name.starts_with("cert-manager.io/") && *name != ALLOW_DIRECT)
+                || name.starts_with("service-ca.dev/")
+        };
+        if let Some(name) = fields.secret_template.annotations.keys().find(is_reserved) {
+            return Err(format!("secretTemplate may not set the annotation {}", quote(name)));
+        }
+        let lifetime = fields.duration.as_deref().map(|it| duration("duration", it)).transpose()?;
+        let renew_before =
+            fields.renew_before.as_deref().map(|it| duration("renewBefore", it)).transpose()?;
+        let percentage = fields.renew_before_percentage;
+        if lifetime.is_some_and(|lifetime| lifetime < SHORTEST) {
+            return Err("duration must be at least 1h".into());
+        } else if renew_before.is_some() && percentage.is_some() {
+            return Err("give either renewBefore or renewBeforePercentage".into());
+        } else if percentage.is_some_and(|percent| !(1..100).contains(&percent)) {
+            return Err("renewBeforePercentage must be from 1 to 99".into());
+        }
+        let PrivateKey { algorithm, size, encoding, rotation_policy } = &fields.private_key;
+        let key =
+            match (choice("privateKey.algorithm", algorithm, &["RSA", "ECDSA", "Ed25519"])?, *size)
+            {
+                ("RSA", 0) => ("RSA", 2048),
+                (family @ "Ed25519", _) | (family, 0) => (family, 256),
+                given => given,
+            };
+        let formats = fields.additional_output_formats.iter();
+        let formats = formats
+            .map(|it| choice("additionalOutputFormats", &it.r#type, &["DER", "CombinedPEM"]));
+        let formats = formats.collect::<Result<Vec<_>, _>>()?;
+        let profiles = ["LegacyRC2", "LegacyDES", "Modern2023", "Modern2026"];
+        choice("keystores.pkcs12.profile", &fields.keystores.pkcs12.profile, &profiles)?;
+        Ok(Self {
+            content: content(&fields)?,
+            secret: Key::new(namespace, fields.secret_name),
+            duration: lifetime,
+            key,
+            keeps_key: choice("privateKey.rotationPolicy", rotation_policy, &["Always", "Never"])?
+                == "Never",
+            is_pkcs8: choice("privateKey.encoding", encoding, &["PKCS1", "PKCS8"])? == "PKCS8",
+            renews: choice("renewal.policy", &fields.renewal.policy, &["RenewBefore", "Disabled"])?
+                != "Disabled",
+            renew_before,
+            renew_before_percentage: percentage,
+            has_der: formats.contains(&"DER"),
+            has_combined: formats.contains(&"CombinedPEM"),
+            issuer: fields.issuer_ref,
+            template: fields.secret_template,
+            pkcs12: Some(fields.keystores.pkcs12).filter(|store| store.create),
+        })
+    }
+}
+
+/// In Go's syntax, such as `2160h0m0s`.
+pub fn duration(field: &str, text: &str) -> Result<SignedDuration, String> {
+    let parsed =
+        text.parse::<SignedDuration>().ok().filter(|it| (MIN_LIFETIME..=LONGEST).contains(it));
+    let whole = parsed.map(|duration| SignedDuration::from_secs(duration.as_secs()));
+    whole
+        .ok_or_else(|| format!("{field}: {} is not a duration such as 2160h or 1h30m", quote(text)))
+}
+
+fn content(fields: &Fields) -> Result<Content, String> {
+    use NameKind::*;
+    let within = |field: &'static str| move |error: ContentError| format!("{field}: {error}");
+    let mut content = Content::default();
+    (content.subject, content.is_ca) = (subject(fields)?, fields.is_ca);
+    for (field, kind, names) in [
+        ("dnsNames", Dns, &fields.dns_names),
+        ("emailAddresses", Email, &fields.email_addresses),
+        ("ipAddresses", Ip, &fields.ip_addresses),
+        ("uris", Uri, &fields.uris),
+    ] {
+        names.iter().try_for_each(|name| content.add_name(kind, name)).map_err(within(field))?;
+    }
+    for OtherName { oid, utf8_value } in &fields.other_names {
+        content.add_other_name(oid, utf8_value).map_err(within("otherNames"))?;
+    }
+    match fields.usages.is_empty() {
+        true => content.set_usages(&DEFAULT_USAGES),
+        false => content.set_usages(&fields.usages),
+    }
+    .map_err(within("usages"))?;
+    let NameConstraints { critical, permitted, excluded } = &fields.name_constraints;
+    content.critical_constraints = *critical;
+    for (is_permitted, trees) in [(true, permitted), (false, excluded)] {
+        let Subtrees { dns_domains, ip_ranges, email_addresses, uri_domains } = trees;
+        for (kind, bases) in
+            [(Dns, dns_domains), (Ip, ip_ranges), (Email, email_addresses), (Uri, uri_domains)]
+        {
+            if !bases.is_empty() && !fields.is_ca {
+                return Err("nameConstraints needs isCA".into());
+            }
+            let add = |base: &String| content.constrain(is_permitted, kind, base);
+            bases.iter().try_for_each(add).map_err(within("nameConstraints"))?;
+        }
+    }
+    content.check().map_err(|error| error.to_string()).map(|()| content)
+}
+
+fn subject(fields: &Fields) -> Result<Subject, String> {
+    if !fields.literal_subject.is_empty() {
+        if fields.subject.is_some() || !fields.common_name.is_empty() {
+            return Err("literalSubject excludes subject and commonName".into());
+        }
+        return fields.literal_subject.parse().map_err(|error| format!("literalSubject: {error}"));
+    }
+    let none = SubjectFields::default();
+    let parts = fields.subject.as_ref().unwrap_or(&none);
+    let one = |text: &String| Vec::from_iter(Some(text.clone()).filter(|text| !text.is_empty()));
+    let subject = Subject::from_attributes(&[
+        ("C", &parts.countries),
+        ("ST", &parts.provinces),
+        ("L", &parts.localities),
+        ("STREET", &parts.street_addresses),
+        ("postalCode", &parts.postal_codes),
+        ("O", &parts.organizations),
+        ("OU", &parts.organizational_units),
+        ("CN", &one(&fields.common_name)),
+        ("serialNumber", &one(&parts.serial_number)),
+    ]);
+    subject.map_err(|error| format!("subject or commonName: {error}"))
+}
+
+/// The first is the default.
+fn choice(field: &str, given: &str, known: &[&'static str]) -> Result<&'static str, String> {
+    let found = known.iter().copied().find(|known| given.is_empty() || *known == given);
+    found.ok_or_else(|| format!("{field}: {} is not one of {}", quote(given), known.join(", ")))
+}
+
+fn invalid(cause: String) -> Failure {
+    Failure::refused("InvalidSpec", cause)
+}

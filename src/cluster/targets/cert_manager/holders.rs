@@ -1,0 +1,108 @@
+//! Who takes its trust from which Secret, and what it holds now. A handover waits for all of them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    cluster::api::{Key, Resource},
+    pki::{Certificate, sha256},
+};
+
+#[derive(Default)]
+pub struct Holders(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// For each kind, the targets that have not reported yet. `None` until it has been listed.
+    silent: HashMap<Resource, Option<HashSet<Key>>>,
+    sources: HashMap<Holder, Option<Key>>,
+    by_source: HashMap<Key, HashMap<Holder, Holding>>,
+}
+
+type Holder = (Resource, Key);
+
+struct Holding {
+    roots: Vec<[u8; 32]>,
+    /// The Secret in which it passes them on.
+    relay: Option<Key>,
+}
+
+/// One kind's way to the holders.
+pub struct Member {
+    pub resource: Resource,
+    holders: Arc<Holders>,
+}
+
+impl Holders {
+    pub fn member(self: &Arc<Self>, resource: Resource) -> Member {
+        self.0.lock().silent.insert(resource, None);
+        Member { resource, holders: self.clone() }
+    }
+}
+
+impl Member {
+    pub fn holds(&self, key: &Key, source: &Key, roots: &[Certificate], relay: Option<&Key>) {
+        let holder = (self.resource, key.clone());
+        let roots = roots.iter().map(|root| sha256(root.der())).collect();
+        let mut known = self.holders.0.lock();
+        known.remove(&holder);
+        known.sources.insert(holder.clone(), Some(source.clone()));
+        let holding = Holding { roots, relay: relay.cloned() };
+        known.by_source.entry(source.clone()).or_default().insert(holder, holding);
+    }
+
+    /// It takes its trust from no Secret.
+    pub fn stands_alone(&self, key: &Key) {
+        let (holder, mut known) = ((self.resource, key.clone()), self.holders.0.lock());
+        known.remove(&holder);
+        known.sources.insert(holder, None);
+    }
+
+    pub fn listed(&self, targets: &[Key]) {
+        let mut known = self.holders.0.lock();
+        let is_silent = |key: &&Key| !known.sources.contains_key(&(self.resource, (*key).clone()));
+        let silent = targets.iter().filter(is_silent).cloned().collect();
+        known.silent.entry(self.resource).or_default().get_or_insert(silent);
+    }
+
+    pub fn forget(&self, key: &Key) {
+        self.holders.0.lock().remove(&(self.resource, key.clone()));
+    }
+
+    /// Names one that should have these roots from `source`, directly or not, and may lack them.
+    pub fn laggard(&self, source: &Key, roots: &[Certificate]) -> Option<String> {
+        let roots: Vec<_> = roots.iter().map(|root| sha256(root.der())).collect();
+        let known = self.holders.0.lock();
+        if !known.silent.values().all(|silent| silent.as_ref().is_some_and(HashSet::is_empty)) {
+            return Some("objects that have not been read yet".into());
+        }
+        let (mut sources, mut seen) = (vec![source], HashSet::new());
+        let mut laggards = Vec::new();
+        while let Some(source) = sources.pop() {
+            for ((resource, key), holding) in known.by_source.get(source).into_iter().flatten() {
+                if !roots.iter().all(|root| holding.roots.contains(root)) {
+                    laggards.push((resource.kind, key));
+                }
+                sources.extend(holding.relay.iter().filter(|relay| seen.insert(*relay)));
+            }
+        }
+        laggards.into_iter().min().map(|(kind, key)| format!("the {kind} {key}"))
+    }
+}
+
+impl Known {
+    fn remove(&mut self, holder: &Holder) {
+        if let Some(Some(silent)) = self.silent.get_mut(&holder.0) {
+            silent.remove(&holder.1);
+        }
+        let Some(source) = self.sources.remove(holder).flatten() else { return };
+        let all = self.by_source.get_mut(&source);
+        if all.is_some_and(|all| all.remove(holder).is_some() && all.is_empty()) {
+            self.by_source.remove(&source);
+        }
+    }
+}

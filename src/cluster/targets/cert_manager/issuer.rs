@@ -1,0 +1,341 @@
+//! Issuers: what a reference to one leads to, and whether it is ready.
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{CLUSTER_ISSUER, ISSUER, certificate::marks};
+use crate::{
+    ca::{self, Commission, ErrorKind, OutsideCa},
+    cluster::{
+        api::{Key, Meta, Resource, set_condition, text},
+        reconcile::{Failure, Kind, Outcome, Target},
+        rules::{DEFAULT, own_names},
+        targets::{
+            credential::{CA, Credential, certificates},
+            service_issuer,
+        },
+    },
+    pki::{Certificate, Content, IssuerUrls, PrivateKey, PublicKey, Uri, quote},
+    policy::{Caller, Principal, Refusal, Role},
+    rotation::{MAX_INTERMEDIATES, Standing},
+};
+
+pub const GROUP: &str = "cert-manager.io";
+const DEFAULT_LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct IssuerRef {
+    pub name: String,
+    pub kind: String,
+    pub group: String,
+}
+
+pub enum Issuer {
+    SelfSigned(IssuerUrls),
+    Ca(Box<ChartCa>),
+    /// Our own authority, under the rules of the ServiceIssuer of this name.
+    Service(String),
+}
+
+/// The CA in an issuer's Secret.
+pub struct ChartCa {
+    pub signer: OutsideCa,
+    pub secret: Key,
+    /// What follows a leaf in `tls.crt`.
+    pub links: Vec<Certificate>,
+    /// What its leaves get as `ca.crt`.
+    pub roots: Vec<Certificate>,
+    /// Changes when this Secret, or one above it, is deleted.
+    pub lineage: String,
+    standing: Standing,
+    urls: IssuerUrls,
+}
+
+/// What an issuer is asked to sign.
+pub struct Wish<'a> {
+    pub content: &'a Content,
+    pub key: &'a PublicKey,
+    /// Needed only to sign itself.
+    pub private_key: Option<&'a PrivateKey>,
+    pub lifetime: Option<SignedDuration>,
+    pub reason: &'a str,
+}
+
+impl IssuerRef {
+    /// Its name, kind and group, with the defaults filled in.
+    pub fn normal(&self) -> [&str; 3] {
+        let kind = if self.kind.is_empty() { ISSUER.kind } else { &self.kind };
+        [&self.name, kind, if self.group.is_empty() { GROUP } else { &self.group }]
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.group == "service-ca.dev"
+    }
+
+    /// For the namespace of the target.
+    pub async fn resolve(&self, target: &mut Target) -> Result<Issuer, Failure> {
+        let (resource, key) = match self.normal() {
+            [name, "ServiceIssuer", _] if self.is_ours() => {
+                return Ok(Issuer::Service(name.into()));
+            }
+            [name, "Issuer", GROUP] => (ISSUER, Key::new(&target.key.namespace, name)),
+            [name, "ClusterIssuer", GROUP] => (CLUSTER_ISSUER, Key::cluster(name)),
+            [_, kind, group] => {
+                let cause = format!(
+                    "issuerRef: the kind {} of the group {} is not supported. Use Issuer or \
+                     ClusterIssuer of cert-manager.io, or ServiceIssuer of service-ca.dev",
+                    quote(kind),
+                    quote(group)
+                );
+                return Err(Failure::refused("Unsupported", cause));
+            }
+        };
+        let not_ready = |cause| {
+            Failure::refused("IssuerNotReady", format!("the {} {key} {cause}", resource.kind))
+        };
+        let object = target.get_shared(resource, &key).await?;
+        let object = object.ok_or_else(|| not_ready("does not exist".into()))?;
+        Issuer::read(target, &object).await.map_err(|failure| match failure {
+            Failure::Refused { message, .. } => not_ready(format!("is not ready: {message}")),
+            other => other,
+        })
+    }
+}
+
+impl Issuer {
+    pub fn lifetime(&self, target: &Target, asked: Option<SignedDuration>) -> SignedDuration {
+        asked.unwrap_or_else(|| match self.rules_name() {
+            Some(_) => DEFAULT_LIFETIME.min(target.context.ca.issuance.max_lifetime()),
+            None => DEFAULT_LIFETIME,
+        })
+    }
+
+    /// The ServiceIssuer whose rules bind it, if our clients trust what it signs.
+    pub fn rules_name(&self) -> Option<&str> {
+        match self {
+            Self::Service(name) => Some(name),
+            Self::Ca(ca) if ca.standing != Standing::Independent => Some(DEFAULT),
+            _ => None,
+        }
+    }
+
+    /// What the clients of `leaf` must trust.
+    pub fn roots(&self, target: &Target, leaf: &Certificate) -> Vec<Certificate> {
+        match self {
+            Self::SelfSigned(_) => vec![leaf.clone()],
+            Self::Ca(ca) => ca.roots.clone(),
+            Self::Service(_) => target.state.bundle.certificates().to_vec(),
+        }
+    }
+
+    /// No certificate of it lasts beyond this.
+    pub fn end(&self, target: &Target) -> Timestamp {
+        match self {
+            Self::SelfSigned(_) => Timestamp::MAX,
+            Self::Ca(ca) => ca.signer.not_after(),
+            Self::Service(_) => target.state.authorities.active().not_after(),
+        }
+    }
+
+    /// A new certificate, and its chain after it.
+    pub async fn sign(
+        &self,
+        target: &mut Target,
+        holder: Principal,
+        wish: Wish<'_>,
+    ) -> Result<Vec<Certificate>, Failure> {
+        let (context, namespace) = (target.context.clone(), target.key.namespace.clone());
+        let mut caller = Caller::new(holder, Role::Requester, None);
+        if let Some(name) = self.rules_name() {
+            let rules = service_issuer::rules(target, name, &namespace).await?;
+            caller = caller
+                .allowing(own_names(&namespace, &context.settings.cluster_domain))
+                .under(rules);
+        }
+        let (issuer, links) = match (self, wish.private_key) {
+            (Self::Service(_), _) => (ca::Issuer::Ours, &[][..]),
+            (Self::Ca(ca), _) => (ca::Issuer::Outside(&ca.signer, &ca.urls), &ca.links[..]),
+            (Self::SelfSigned(urls), Some(key)) => (ca::Issuer::SelfSigned(key, urls), &[][..]),
+            (Self::SelfSigned(_), None) => {
+                return Err(Failure::refused(
+                    "IssueRefused",
+                    "a selfSigned issuer needs the private key",
+                ));
+            }
+        };
+        let Wish { content, key, reason, .. } = wish;
+        let lifetime = self.lifetime(target, wish.lifetime);
+        let commission = Commission { content, key, lifetime, issuer, reason: reason.into() };
+        let session = context.ca.admission.admit_managed(caller).map_err(|it| self.explain(it))?;
+        let chain = context.ca.issuance.commission(&session, &commission).await;
+        Ok([&chain.map_err(|error| self.explain(error))?, links].concat())
+    }
+
+    pub fn explain(&self, error: ca::Error) -> Failure {
+        use Refusal::*;
+        let advice = match (&error, self.rules_name()) {
+            (ca::Error::Refused(LifetimeTooLong { .. }), _) => ": shorten the duration".into(),
+            (
+                ca::Error::Refused(
+                    NameNotAllowed(_) | UriNotAllowed(_) | SubjectNotAllowed(_) | ClientAuth,
+                ),
+                Some(name),
+            ) => format!(": one rule of the ServiceIssuer {name} must allow all of the request"),
+            _ => String::new(),
+        };
+        match error.kind() {
+            ErrorKind::Invalid | ErrorKind::Denied => {
+                Failure::refused("IssueRefused", format!("{error}{advice}"))
+            }
+            _ => Failure::retry("IssueFailed", error),
+        }
+    }
+
+    async fn read(target: &mut Target, object: &Value) -> Result<Self, Failure> {
+        let spec = object["spec"].as_object().into_iter().flatten();
+        match spec.map(|(kind, fields)| (kind.as_str(), fields)).collect::<Vec<_>>()[..] {
+            [("selfSigned", fields)] => Ok(Self::SelfSigned(urls(fields)?)),
+            [("ca", fields)] => {
+                let namespace = match text(object, "/metadata/namespace") {
+                    "" => &target.context.settings.cert_manager.namespace,
+                    own => own,
+                };
+                let secret = Key::new(namespace, text(fields, "/secretName"));
+                Ok(Self::Ca(Box::new(ChartCa::read(target, secret, urls(fields)?).await?)))
+            }
+            [(other, _)] => Err(Failure::refused(
+                "Unsupported",
+                format!(
+                    "service-ca serves only selfSigned and ca issuers, and not {}",
+                    quote(other)
+                ),
+            )),
+            _ => Err(Failure::refused("InvalidSpec", "its spec must have either selfSigned or ca")),
+        }
+    }
+}
+
+impl ChartCa {
+    async fn read(target: &mut Target, key: Key, urls: IssuerUrls) -> Result<Self, Failure> {
+        let absent = |cause| Failure::refused("ErrGetKeyPair", format!("the Secret {key} {cause}"));
+        let unfit =
+            |cause| Failure::refused("ErrInvalidKeyPair", format!("in the Secret {key}, {cause}"));
+        if !target.context.watches.covers(&key.namespace) {
+            return Err(absent("is outside --watch-namespaces"));
+        }
+        let secret = target.get_shared(Resource::SECRET, &key).await?;
+        let secret = secret.ok_or_else(|| absent("does not exist"))?;
+        let Credential { leaf, chain, key: private_key } =
+            Credential::read(&secret).map_err(unfit)?;
+        let (meta, trusted) = (Meta::of(&secret), certificates(&secret, CA));
+        let above = path_above(&leaf, &[&trusted[..], &chain].concat());
+        let signer = OutsideCa { key: private_key, certificate: leaf, above };
+        let (path, now) = (signer.path(), Timestamp::now());
+        let standing = target.state.authorities.standing(&path);
+        if !signer.certificate.is_ca() {
+            return Err(unfit("the certificate is not a CA"));
+        } else if signer.not_after() <= now {
+            return Err(unfit("the CA has expired"));
+        } else if standing == Standing::Dropped {
+            return Err(unfit("the key, or one above it, was dropped as compromised"));
+        }
+        // Only a Secret that we keep has old and future roots in ca.crt on purpose.
+        let (links, roots) = match marks::revision(&meta).filter(|_| !trusted.is_empty()) {
+            Some(_) => {
+                ([chain, marks::crosses(&secret, &signer.certificate, now)].concat(), trusted)
+            }
+            None => (path.clone(), Vec::from_iter(path.last().cloned())),
+        };
+        let links = links.into_iter().filter(|link| !link.is_self_signed());
+        let links = links.take(MAX_INTERMEDIATES).collect();
+        Ok(Self {
+            signer,
+            links,
+            roots,
+            lineage: marks::lineage(&meta),
+            secret: key,
+            standing,
+            urls,
+        })
+    }
+}
+
+/// The CAs among `known` that lead up from `certificate`. Earlier ones are preferred.
+fn path_above(certificate: &Certificate, known: &[Certificate]) -> Vec<Certificate> {
+    let mut path = vec![certificate.clone()];
+    while let Some(top) = path.last().filter(|top| !top.is_self_signed())
+        && path.len() <= MAX_INTERMEDIATES + 1
+        && let Some(next) = known.iter().find(|ca| !path.contains(ca) && top.is_signed_by(ca))
+    {
+        path.push(next.clone());
+    }
+    path.split_off(1)
+}
+
+fn urls(fields: &Value) -> Result<IssuerUrls, Failure> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+    struct Fields {
+        #[serde(rename = "secretName")]
+        _secret_name: String,
+        crl_distribution_points: Vec<String>,
+        ocsp_servers: Vec<String>,
+        #[serde(rename = "issuingCertificateURLs")]
+        certificates: Vec<String>,
+    }
+    let fields = Fields::deserialize(fields).map_err(|it| Failure::refused("InvalidSpec", it))?;
+    let Fields { crl_distribution_points: crls, ocsp_servers: ocsp, certificates, .. } = fields;
+    for url in crls.iter().chain(&ocsp).chain(&certificates) {
+        url.parse::<Uri>().map_err(|it| Failure::refused("InvalidSpec", it))?;
+    }
+    Ok(IssuerUrls { crls, ocsp, certificates })
+}
+
+pub struct Issuers(pub Resource);
+
+#[async_trait]
+impl Kind for Issuers {
+    fn resource(&self) -> Resource {
+        self.0
+    }
+
+    fn reads(&self) -> &'static [Resource] {
+        &[Resource::SECRET]
+    }
+
+    fn carries_bundle(&self) -> bool {
+        false
+    }
+
+    fn holds_leaves(&self) -> bool {
+        true
+    }
+
+    fn selects(&self, _: &Meta) -> bool {
+        true
+    }
+
+    async fn reconcile(&self, target: &mut Target) -> Result<Outcome, Failure> {
+        let Some(object) = target.object().await? else { return Ok(Outcome::Current) };
+        let (issuer, mut wanted) = (Issuer::read(target, &object).await, object.clone());
+        let (reason, message) = match &issuer {
+            Ok(ca @ Issuer::Ca(_)) if ca.rules_name().is_some() => (
+                "KeyPairVerified",
+                "its CA leads to service-ca's roots, so it obeys the ServiceIssuer default",
+            ),
+            Ok(Issuer::Ca(_)) => ("KeyPairVerified", "its Secret holds a CA and its key"),
+            Ok(_) => ("IsReady", "each certificate signs itself"),
+            Err(Failure::Refused { reason, message }) => (*reason, message.as_str()),
+            Err(other) => return Err(other.clone()),
+        };
+        set_condition(&mut wanted, "Ready", issuer.is_ok(), reason, message);
+        target.update_status(self.0, &object, &wanted).await?;
+        Ok(match issuer? {
+            Issuer::Ca(ca) => Outcome::Until(ca.signer.not_after()),
+            _ => Outcome::Current,
+        })
+    }
+}

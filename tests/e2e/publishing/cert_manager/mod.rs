@@ -1,0 +1,103 @@
+//! cert-manager's API, on a real control plane.
+
+mod fields;
+mod renewals;
+mod requests;
+mod takeover;
+mod under_our_root;
+
+use super::*;
+
+/// The namespace `default` has the selfSigned Issuer `self`, and `cert-manager` exists.
+fn start(plane: &ControlPlane, flags: &[&str]) -> Service {
+    let kubeconfig = plane.install(&["--", "--cert-manager=replace"]);
+    let builder = Service::builder().env("SERVICE_CA_KUBECONFIG", kubeconfig);
+    let service = builder.arg("--cert-manager=replace").args(flags).start();
+    plane.create_namespace("cert-manager");
+    wait_for_types(plane);
+    plane.create(issuer("default/self", json!({"selfSigned": {}})));
+    service
+}
+
+fn wait_for_types(plane: &ControlPlane) {
+    eventually("cert-manager's types are served", || {
+        ["certificates", "certificaterequests", "issuers", "clusterissuers"].iter().all(|plural| {
+            let path = format!("/apis/cert-manager.io/v1/{plural}");
+            plane.request("GET", &path, &Value::Null).status == 200
+        })
+    });
+}
+
+fn issuer(name: &str, spec: Value) -> Value {
+    let kind = if name.contains('/') { "Issuer" } else { "ClusterIssuer" };
+    json!({"kind": kind, "metadata": metadata(name, json!({})), "spec": spec})
+}
+
+/// With a P-256 key, in the Secret of its own name. `from` is `NAME` or `KIND/NAME`.
+fn certificate(name: &str, from: &str, fields: Value) -> Value {
+    let (kind, from) = from.split_once('/').unwrap_or(("Issuer", from));
+    let group = if kind == "ServiceIssuer" { "service-ca.dev" } else { "cert-manager.io" };
+    let mut spec = json!({
+        "secretName": name.split_once('/').unwrap().1,
+        "issuerRef": {"group": group, "kind": kind, "name": from},
+        "privateKey": {"algorithm": "ECDSA"},
+    });
+    json_patch::merge(&mut spec, &fields);
+    json!({"kind": "Certificate", "metadata": metadata(name, json!({})), "spec": spec})
+}
+
+fn condition(object: &Value, kind: &str) -> Value {
+    let all = object["status"]["conditions"].as_array().into_iter().flatten();
+    all.into_iter().find(|it| it["type"] == kind).cloned().unwrap_or_default()
+}
+
+/// Waits until a Certificate has this revision and is at rest, and returns its Secret.
+#[track_caller]
+fn ready(plane: &ControlPlane, name: &str, revision: u64) -> Value {
+    let found = eventually(&format!("{name} is ready at revision {revision}"), || {
+        let found = plane.get("Certificate", name);
+        let (ready, status) = (condition(&found, "Ready"), &found["status"]);
+        let is_ready = ready["status"] == "True"
+            && ready["observedGeneration"] == found["metadata"]["generation"]
+            && condition(&found, "Issuing").is_null()
+            && status["revision"].as_u64().unwrap_or(0) == revision;
+        if is_ready { Ok(found) } else { Err(status.clone()) }
+    });
+    let namespace = name.split_once('/').unwrap().0;
+    plane.get("Secret", &format!("{namespace}/{}", found["spec"]["secretName"].as_str().unwrap()))
+}
+
+#[track_caller]
+fn not_ready(plane: &ControlPlane, kind: &str, name: &str, text: &str) {
+    eventually(&format!("the {kind} {name} says {text:?}"), || {
+        let ready = condition(&plane.get(kind, name), "Ready");
+        let says = ready["status"] == "False" && ready["message"].as_str().unwrap().contains(text);
+        says.then_some(()).ok_or(ready)
+    });
+}
+
+fn file(secret: &Value, name: &str) -> String {
+    decoded(&secret["data"][name])
+}
+
+fn count(pem: &str) -> usize {
+    pem.matches("BEGIN CERTIFICATE").count()
+}
+
+fn renew(service: &Service, plane: &ControlPlane, name: &str) {
+    let (namespace, name) = name.split_once('/').unwrap();
+    let mut command = service.command(&["renew", &format!("certificate/{name}"), "-n", namespace]);
+    command.arg("--kubeconfig").arg(plane.kubeconfig()).run().ok();
+}
+
+/// A TLS Secret with a new root that openssl has made. Its files stay in `dir`.
+fn outside_ca(dir: &std::path::Path, name: &str) -> Value {
+    openssl(
+        dir,
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=outside \
+         -addext keyUsage=critical,digitalSignature,keyEncipherment,keyCertSign -keyout ca.key -out ca.crt",
+    );
+    let read = |file| encoded(fs::read(dir.join(file)).unwrap());
+    json!({"kind": "Secret", "type": "kubernetes.io/tls", "metadata": metadata(name, json!({})),
+        "data": {"tls.crt": read("ca.crt"), "tls.key": read("ca.key"), "ca.crt": read("ca.crt")}})
+}

@@ -1,0 +1,183 @@
+//! The two patterns that charts use, through renewals, restarts and leaks.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+use super::*;
+use crate::harness::Webhook;
+
+const HOST: &str = "hook.default.svc";
+
+/// A webhook that serves the Certificate `default/hook`, and reloads only when it is told to.
+fn webhook(plane: &ControlPlane) -> Webhook {
+    let mut configuration = webhooks(VALIDATING, "hook", "serviceaccounts", &["a"]);
+    configuration["metadata"]["annotations"] =
+        json!({"cert-manager.io/inject-ca-from": "default/hook"});
+    plane.create(configuration);
+    plane.create_namespace("guarded");
+    plane.create(json!({"kind": "Service", "metadata": metadata("default/hook", json!({})), "spec": {"ports": [{"port": 9443}]}}));
+    let secret = ready(plane, "default/hook", 1);
+    let hook =
+        Webhook::start(plane, "default/hook", &file(&secret, "tls.crt"), &file(&secret, "tls.key"));
+    eventually("the webhook is called", || admit(plane).is_ok() && hook.calls() > 0);
+    hook
+}
+
+fn ca_bundle(plane: &ControlPlane) -> String {
+    decoded(&plane.get(VALIDATING, "hook")["webhooks"][0]["clientConfig"]["caBundle"])
+}
+
+fn without_a_failed_call(plane: &ControlPlane, action: impl FnOnce()) {
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                admit(plane).unwrap();
+                thread::sleep(Duration::from_millis(20));
+            }
+        });
+        let _end = SetOnDrop(&is_over);
+        action();
+    });
+}
+
+/// Leaf first, so that nothing that a step needs exists yet.
+fn bootstrap(plane: &ControlPlane) {
+    let ca = |name| json!({"isCA": true, "commonName": name, "duration": "8760h"});
+    let server = json!({"dnsNames": [HOST], "usages": ["digital signature", "server auth"]});
+    plane.create(certificate("default/hook", "team", server));
+    plane.create(issuer("default/team", json!({"ca": {"secretName": "team"}})));
+    plane.create(certificate("default/team", "ClusterIssuer/root", ca("team")));
+    plane.create(issuer("root", json!({"ca": {"secretName": "root"}})));
+    plane.create(certificate("cert-manager/root", "ClusterIssuer/self", ca("root")));
+    plane.create(issuer("self", json!({"selfSigned": {}})));
+}
+
+#[test]
+fn a_self_signed_certificate_is_trusted_before_it_is_served_even_across_a_crash() {
+    let plane = ControlPlane::start();
+    let mut service = start(&plane, &["--propagation-delay=3s"]);
+    plane.create(certificate(
+        "default/hook",
+        "self",
+        json!({"dnsNames": [HOST], "privateKey": null}),
+    ));
+    let hook = webhook(&plane);
+    let first = ready(&plane, "default/hook", 1);
+    assert_eq!(file(&first, "ca.crt"), file(&first, "tls.crt"));
+    plane.kubectl(&["wait", "--for=condition=Ready", "certificate/hook", "issuer/self"]);
+
+    without_a_failed_call(&plane, || {
+        renew(&service, &plane, "default/hook");
+        eventually("both are injected", || count(&ca_bundle(&plane)) == 2);
+        service.kill();
+        assert_eq!(
+            plane.get("Secret", "default/hook")["data"]["tls.crt"],
+            first["data"]["tls.crt"]
+        );
+        let trusted = ca_bundle(&plane);
+        service.restart();
+        let second = ready(&plane, "default/hook", 2);
+        assert!(trusted.contains(&file(&second, "tls.crt")), "the pending one took over");
+        assert_ne!(file(&second, "tls.key"), file(&first, "tls.key"));
+        renew(&service, &plane, "default/hook");
+        let third = ready(&plane, "default/hook", 3);
+        hook.serve(&file(&third, "tls.crt"), &file(&third, "tls.key"));
+        admit(&plane).unwrap();
+    });
+    assert_eq!(plane.list("Secret", "default").len(), 1, "no pending key is left");
+    let listed = service
+        .cli(&["list", "--requester", "system:certificate:default:hook", "-o", "json"])
+        .json();
+    assert_eq!(listed["certificates"].as_array().unwrap().len(), 3);
+    assert!(service.cli(&["audit", "--name", HOST]).ok().contains("a renewal was asked for"));
+    let mut doctor =
+        service.command(&["doctor", "validatingwebhookconfiguration/hook", "--kubeconfig"]);
+    let report =
+        doctor.arg(plane.kubeconfig()).arg(format!("--connect={}", hook.address())).run().ok();
+    assert!(report.contains("it serves what the Secret holds"), "{report}");
+    assert_quiet(&plane, &mut service);
+
+    plane.delete("Secret", "default/hook");
+    let clean = ready(&plane, "default/hook", 4);
+    eventually("only the new one is injected", || ca_bundle(&plane) == file(&clean, "tls.crt"));
+}
+
+#[test]
+fn a_charts_ca_is_cross_signed_and_its_leaves_follow_unasked() {
+    let plane = ControlPlane::start();
+    let mut service = start(&plane, &["--propagation-delay=1s"]);
+    bootstrap(&plane);
+    let hook = webhook(&plane);
+    let first = ready(&plane, "default/hook", 1);
+    assert_eq!(file(&first, "ca.crt"), file(&ready(&plane, "cert-manager/root", 1), "tls.crt"));
+    assert_eq!(count(&file(&first, "tls.crt")), 2);
+    assert!(!verifies(&first, &bundle(&service), HOST), "a chart's CA stays its own");
+
+    without_a_failed_call(&plane, || {
+        for revision in 2..=3 {
+            renew(&service, &plane, "cert-manager/root");
+            let (root, leaf) = (
+                ready(&plane, "cert-manager/root", revision),
+                ready(&plane, "default/hook", revision),
+            );
+            assert!(verifies(&leaf, &file(&first, "ca.crt"), HOST), "a client with the first root");
+            assert!(verifies(&leaf, &file(&root, "tls.crt"), HOST), "one with only the newest");
+            assert!(verifies(&leaf, &file(&leaf, "ca.crt"), HOST));
+            assert!(
+                verifies(&first, &file(&leaf, "ca.crt"), HOST),
+                "a server that has not reloaded"
+            );
+            hook.serve(&file(&leaf, "tls.crt"), &file(&leaf, "tls.key"));
+        }
+    });
+    assert_quiet(&plane, &mut service);
+
+    plane.delete("Secret", "cert-manager/root");
+    let (root, leaf) = (ready(&plane, "cert-manager/root", 4), ready(&plane, "default/hook", 4));
+    assert_eq!(file(&leaf, "ca.crt"), file(&root, "tls.crt"));
+    assert!(!verifies(&leaf, &file(&first, "ca.crt"), HOST));
+    assert_eq!(count(&file(&leaf, "tls.crt")), 2, "no cross-certificate");
+    eventually("only the new root is injected", || ca_bundle(&plane) == file(&root, "tls.crt"));
+}
+
+#[test]
+fn a_holder_that_cannot_be_written_holds_the_switch_back() {
+    let plane = ControlPlane::start();
+    let service = start(&plane, &["--propagation-delay=0s"]);
+    bootstrap(&plane);
+    let first = ready(&plane, "default/hook", 1);
+    plane.patch("Secret", "default/hook", json!({"immutable": true}));
+    renew(&service, &plane, "cert-manager/root");
+    eventually("the status names the laggard", || {
+        let issuing = condition(&plane.get("Certificate", "cert-manager/root"), "Issuing");
+        issuing.to_string().contains("the Certificate default/hook").then_some(()).ok_or(issuing)
+    });
+    wait_for_problem(&service, "immutable");
+    assert_eq!(file(&plane.get("Secret", "cert-manager/root"), "tls.crt"), file(&first, "ca.crt"));
+    plane.delete("Secret", "default/hook");
+    ready(&plane, "cert-manager/root", 2);
+}
+
+#[test]
+fn time_renews_and_a_leaf_never_outlives_its_ca() {
+    let plane = ControlPlane::start();
+    let _service = start(&plane, &["--propagation-delay=0s"]);
+    plane.create(certificate(
+        "default/ca",
+        "self",
+        json!({"isCA": true, "commonName": "ca", "duration": "2h"}),
+    ));
+    plane.create(issuer("default/ca", json!({"ca": {"secretName": "ca"}})));
+    plane.create(certificate("default/long", "ca", json!({"dnsNames": [HOST]})));
+    let brisk = json!({"dnsNames": [HOST], "duration": "1h", "renewBefore": "58m55s"});
+    plane.create(certificate("default/brisk", "ca", brisk));
+    let end = |name| leaf(&ready(&plane, name, 1), &["-enddate"]);
+    assert_eq!(end("default/long"), end("default/ca"));
+    eventually("two renewals", || {
+        plane.get("Certificate", "default/brisk")["status"]["revision"].as_u64() >= Some(3)
+    });
+    ready(&plane, "default/long", 1);
+}

@@ -1,0 +1,114 @@
+//! CertificateRequests that others make.
+
+use super::*;
+
+/// For `web.NAMESPACE.svc`, and with a forged requester.
+fn request(plane: &ControlPlane, name: &str, from: &str, host: &str) {
+    let csr = openssl(
+        TempDir::new().unwrap().path(),
+        &format!(
+            "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -subj / -addext subjectAltName=DNS:{host}"
+        ),
+    );
+    let issuer = &certificate(name, from, json!({}))["spec"]["issuerRef"];
+    let spec = json!({"request": encoded(csr), "issuerRef": issuer, "duration": "2h", "username": "system:admin"});
+    plane.create(
+        json!({"kind": "CertificateRequest", "metadata": metadata(name, json!({})), "spec": spec}),
+    );
+}
+
+fn decide(plane: &ControlPlane, name: &str, verdict: &str) {
+    let status =
+        json!({"status": {"conditions": [{"type": verdict, "status": "True", "reason": "Test"}]}});
+    plane.kubectl(&[
+        "patch",
+        "cr",
+        name,
+        "--subresource=status",
+        "--type=merge",
+        "-p",
+        &status.to_string(),
+    ]);
+}
+
+#[track_caller]
+fn signed(plane: &ControlPlane, name: &str, host: &str) -> String {
+    let found = eventually("the request is signed", || {
+        let found = plane.get("CertificateRequest", name);
+        if condition(&found, "Ready")["reason"] == "Issued" {
+            Ok(found)
+        } else {
+            Err(found["status"].clone())
+        }
+    });
+    let roots = decoded(&found["status"]["ca"]);
+    assert!(verifies(&json!({"data": {"tls.crt": found["status"]["certificate"]}}), &roots, host));
+    roots
+}
+
+#[test]
+fn a_request_is_approved_and_signed_for_its_namespace() {
+    let plane = ControlPlane::start();
+    let mut service = start(&plane, &[]);
+    request(&plane, "default/early", "ca", "any.test");
+    not_ready(&plane, "CertificateRequest", "default/early", "does not exist");
+    let ca = plane.create(outside_ca(TempDir::new().unwrap().path(), "default/ca"));
+    plane.create(issuer("default/ca", json!({"ca": {"secretName": "ca"}})));
+    assert_eq!(signed(&plane, "default/early", "any.test"), file(&ca, "tls.crt"));
+    assert!(service.cli(&["list", "--name", "any.test"]).ok().contains("system:namespace:default"));
+
+    let path = "/apis/cert-manager.io/v1/namespaces/default/certificaterequests/early";
+    assert!(
+        plane
+            .request("PATCH", path, &json!({"spec": {"isCA": true}}))
+            .body
+            .contains("cannot be changed")
+    );
+    assert_quiet(&plane, &mut service);
+
+    service.set_args(&["--cert-manager=replace", "--cert-manager-approve=false"]);
+    service.restart();
+    request(&plane, "default/late", "ca", "any.test");
+    let is_untouched = || plane.get("CertificateRequest", "default/late")["status"].is_null();
+    throughout(Duration::from_secs(2), "it waits for an approver", is_untouched);
+    decide(&plane, "late", "Approved");
+    signed(&plane, "default/late", "any.test");
+}
+
+#[test]
+fn beside_cert_manager_only_approved_requests_for_our_issuer_are_signed() {
+    let plane = ControlPlane::start();
+    let kubeconfig = plane.install(&["--cert-manager-crds", "--", "--cert-manager=beside"]);
+    wait_for_types(&plane);
+    let service = Service::builder()
+        .env("SERVICE_CA_KUBECONFIG", kubeconfig)
+        .arg("--cert-manager=beside")
+        .start();
+    let ours = "ServiceIssuer/default";
+    for (name, from, host) in [
+        ("theirs", "self", "a.test"),
+        ("unapproved", ours, "web.default.svc"),
+        ("denied", ours, "web.default.svc"),
+        ("greedy", ours, "web.bank.svc"),
+        ("good", ours, "web.default.svc"),
+    ] {
+        request(&plane, &format!("default/{name}"), from, host);
+        match name {
+            "unapproved" => {}
+            "denied" => decide(&plane, name, "Denied"),
+            _ => decide(&plane, name, "Approved"),
+        }
+    }
+    assert_eq!(signed(&plane, "default/good", "web.default.svc"), bundle(&service));
+    not_ready(&plane, "CertificateRequest", "default/denied", "denied");
+    not_ready(&plane, "CertificateRequest", "default/greedy", "web.bank.svc is not among");
+    settle(&service);
+    for name in ["default/theirs", "default/unapproved"] {
+        assert!(condition(&plane.get("CertificateRequest", name), "Ready").is_null());
+    }
+    let review = json!({"spec": {"user": "system:serviceaccount:cert-manager:cert-manager", "resourceAttributes":
+        {"verb": "approve", "group": "cert-manager.io", "resource": "signers", "name": "serviceissuers.service-ca.dev/*"}}});
+    let answer =
+        plane.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).json();
+    assert_eq!(answer["status"]["allowed"], true);
+}

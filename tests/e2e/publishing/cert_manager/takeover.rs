@@ -1,0 +1,96 @@
+//! Taking over from cert-manager, whose Secrets openssl makes here, and handing back.
+
+use super::*;
+
+fn lease(plane: &ControlPlane, seconds: u64) {
+    let now = format!("{:.6}", jiff::Timestamp::now());
+    plane.apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+        "metadata": {"namespace": "kube-system", "name": "cert-manager-controller"},
+        "spec": {"holderIdentity": "theirs", "leaseDurationSeconds": seconds, "renewTime": now}}));
+}
+
+#[test]
+fn valid_secrets_stay_byte_for_byte_and_nothing_is_touched_while_cert_manager_lives() {
+    let (plane, dir) = (ControlPlane::start(), TempDir::new().unwrap());
+    lease(&plane, 3600);
+    // Their definition, which has a field that ours lacks.
+    let definitions =
+        crate::harness::binary().args(["manifests", "--cert-manager-crds"]).run().ok();
+    plane.apply(definitions);
+    let theirs = json!([{"op": "remove", "path": "/metadata/labels"}, {"op": "add", "path": "/spec/names/shortNames/-", "value": "theirs"}]);
+    let theirs = plane.patch("CustomResourceDefinition", "certificates.cert-manager.io", theirs);
+    let mut service = start(&plane, &["--propagation-delay=0s"]);
+
+    let noted = |name: &str, issuer: &str| json!({"cert-manager.io/certificate-name": name, "cert-manager.io/issuer-name": issuer});
+    // The leaf is from the CA's predecessor, since cert-manager reissues none when a CA changes.
+    let mut leaf_secret = outside_ca(dir.path(), "default/web");
+    openssl(
+        dir.path(),
+        "req -x509 -newkey rsa:2048 -nodes -days 90 -subj /CN=web -CA ca.crt -CAkey ca.key -keyout web.key -out web.crt \
+        -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:web.test -addext keyUsage=critical,digitalSignature,keyEncipherment",
+    );
+    let read =
+        |file| encoded(fs::read_to_string(dir.path().join(file)).unwrap().replace('\n', "\r\n"));
+    let data = json!({"data": {"tls.crt": read("web.crt"), "tls.key": read("web.key")}, "metadata": {"annotations": noted("web", "ca")}});
+    json_patch::merge(&mut leaf_secret, &data);
+    let mut ca_secret = outside_ca(dir.path(), "default/ca");
+    ca_secret["metadata"]["annotations"] = noted("ca", "self");
+    let before = [ca_secret, leaf_secret].map(|secret| plane.create(secret));
+    plane.create(certificate(
+        "default/ca",
+        "self",
+        json!({"isCA": true, "commonName": "outside", "duration": "87600h"}),
+    ));
+    plane.create(issuer("default/ca", json!({"ca": {"secretName": "ca"}})));
+    plane.create(certificate(
+        "default/web",
+        "ca",
+        json!({"commonName": "web", "dnsNames": ["web.test"], "privateKey": null}),
+    ));
+    let mut hooks = webhooks(VALIDATING, "hook", "pods", &["a"]);
+    hooks["metadata"]["annotations"] = json!({"cert-manager.io/inject-ca-from": "default/web"});
+    hooks["webhooks"][0]["clientConfig"]["caBundle"] =
+        encoded(file(&before[0], "ca.crt") + &file(&before[1], "ca.crt")).into();
+    let hooks = plane.create(hooks);
+
+    wait_for_problem(&service, "holds the Lease kube-system/cert-manager-controller");
+    let touched = || {
+        plane
+            .writes()
+            .into_iter()
+            .filter(|it| it.group == "cert-manager.io" || it.namespace == "default")
+            .count()
+    };
+    throughout(Duration::from_secs(2), "nothing of theirs is written", || touched() == 0);
+
+    lease(&plane, 1);
+    assert_eq!(
+        [ready(&plane, "default/ca", 0), ready(&plane, "default/web", 0)]
+            .map(|it| it["data"].clone()),
+        before.clone().map(|it| it["data"].clone())
+    );
+    assert_quiet(&plane, &mut service);
+    assert_eq!(plane.get(VALIDATING, "hook"), hooks);
+    assert_eq!(
+        plane.get("CustomResourceDefinition", "certificates.cert-manager.io")["spec"],
+        theirs["spec"]
+    );
+
+    renew(&service, &plane, "default/ca");
+    let ca = ready(&plane, "default/ca", 1);
+    let web = eventually("the leaf follows", || {
+        Some(plane.get("Secret", "default/web"))
+            .filter(|it| verifies(it, &file(&ca, "tls.crt"), "web.test"))
+    });
+    assert!(
+        verifies(&before[1], &file(&web, "ca.crt"), "web.test"),
+        "the old leaf is still trusted"
+    );
+
+    lease(&plane, 3600);
+    wait_for_problem(&service, "holds the Lease");
+    plane.delete("Secret", "default/web");
+    throughout(Duration::from_secs(2), "it is left to them", || {
+        plane.find("Secret", "default/web").is_none()
+    });
+}
