@@ -12,11 +12,13 @@ declare -A packages=(
   [cargo-deny]=conda:cargo-deny
   [crane]=conda:crane
   [etcd]=conda:etcd
+  [etcdctl]=conda:etcd
   [faketime]=conda:libfaketime
   [gnutls-cli]=conda:gnutls
   [grpcurl]=conda:grpcurl
   [helm]=conda:kubernetes-helm
   [initdb]=conda:postgresql
+  [java]=conda:openjdk
   [jq]=conda:jq
   [keytool]=conda:openjdk
   [kube-apiserver]=conda:kubernetes-server=1.34
@@ -30,6 +32,8 @@ declare -A packages=(
   [shellcheck]=conda:shellcheck
   [python-grpc-tools-protoc]=pypi:grpcio-tools
   [lint_pkix_cert]=pypi:pkilint==0.13.*
+  [python-spiffe]=pypi:spiffe
+  [haproxy]=debian:haproxy
   [cfssl]=debian:golang-cfssl
   [promtool]=debian:prometheus
   [cargo]=system:rustup
@@ -81,6 +85,10 @@ install_from_pypi() {
   python3 -m venv "$tools/python" &&
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@" &&
     find "$tools/python/bin" \( -name 'lint_*' -o -name 'python-grpc-*' \) -exec ln -sf {} "$tools/bin/" \;
+  # A library has no program, so it gets a Python of that name.
+  "$tools/python/bin/python" -c 'import spiffe' 2>/dev/null || return 0
+  printf '#!/bin/sh\nexec "%s" "$@"\n' "$tools/python/bin/python" >"$tools/bin/python-spiffe"
+  chmod +x "$tools/bin/python-spiffe"
 }
 
 # For what conda-forge lacks. Installing a package would need root and might start a server, so it is

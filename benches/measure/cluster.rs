@@ -1,8 +1,8 @@
 //! Plain calls to an API server, as the service's own account.
 
-use std::{fs, io};
+use std::{collections::HashSet, fs, io, ops::Range};
 
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::join_all};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::{io::AsyncBufReadExt, sync::mpsc, task::JoinSet};
@@ -25,6 +25,23 @@ pub fn account(plane: &ControlPlane) -> Origin {
     }
 }
 
+/// Makes the requests for each number in turn, on all connections at once.
+pub async fn each(
+    origin: &Origin,
+    numbers: Range<usize>,
+    requests: impl Fn(usize) -> Vec<(Method, String, Value)>,
+) {
+    let mut connections = origin.connect_many(Protocol::Http1, CONNECTIONS).await;
+    let shares = connections.iter_mut().enumerate().map(async |(first, connection)| {
+        for number in numbers.clone().skip(first).step_by(CONNECTIONS) {
+            for (method, path, body) in requests(number) {
+                connection.call(method, &path, &body).await;
+            }
+        }
+    });
+    join_all(shares).await;
+}
+
 /// Each object's name, and its text at one JSON pointer, whenever it changes.
 pub struct Watch {
     changes: mpsc::UnboundedReceiver<(String, String)>,
@@ -36,6 +53,15 @@ impl Watch {
         let (sender, changes) = mpsc::unbounded_channel();
         let task = follow(origin.clone(), collection.to_owned(), pointer, sender);
         Self { changes, _task: JoinSet::from_iter([task]) }
+    }
+
+    /// Returns once `count` more objects have shown this text.
+    pub async fn until(&mut self, count: usize, wanted: &str) {
+        let mut seen = HashSet::new();
+        while seen.len() < count {
+            let (name, text) = self.next().await;
+            seen.extend((text == wanted).then_some(name));
+        }
     }
 
     pub async fn next(&mut self) -> (String, String) {

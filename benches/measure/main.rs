@@ -36,6 +36,7 @@ async fn main() {
     for part in parts {
         match part {
             Part::Certificates => parts::certificates::measure(&bench).await,
+            Part::Pods => parts::pods::measure(&bench).await,
             Part::Issue => parts::issue::measure(&bench).await,
             Part::Postgres => parts::postgres::measure(&bench).await,
             Part::Scale => parts::scale::measure(&bench).await,
@@ -68,6 +69,7 @@ enum Part {
     Streams,
     Revoke,
     Certificates,
+    Pods,
 }
 
 /// What every part is given.

@@ -5,7 +5,7 @@ use zeroize::Zeroizing;
 use super::{Clock, Error, admission::SECRET_PREFIX, journal::event};
 use crate::{
     pki::{SealKey, random, sha256},
-    policy::{Caller, Principal, Role, Token},
+    policy::{Caller, Principal, Rights, Role, Token},
     store::{Action, Change, Store},
 };
 
@@ -54,8 +54,7 @@ impl AdminToken {
             name: name.to_owned(),
             hash: sha256(secret.as_bytes()),
             role: Role::Admin,
-            allowed: Vec::new(),
-            allow_client_auth: true,
+            rights: Rights { client_auth: true, ..Rights::default() },
             created_at: self.clock.now(),
             expires_at: None,
             salt: Some(salt),

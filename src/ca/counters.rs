@@ -60,7 +60,10 @@ impl Counters {
         let source = match holder {
             Principal::Endpoint => "endpoint",
             Principal::Service { .. } => "service",
-            Principal::Certificate { .. } | Principal::Namespace(_) => "cluster",
+            Principal::Certificate { .. }
+            | Principal::Namespace(_)
+            | Principal::Pod { .. }
+            | Principal::User(_) => "cluster",
             _ => "api",
         };
         self.issued.get_or_create(&[("source", source)]).inc();

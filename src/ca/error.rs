@@ -42,6 +42,8 @@ pub enum Error {
     Names(NameError),
     #[error("a certificate with only a subject must be for client use alone")]
     OnlySubject,
+    #[error("an SVID has no subject and no other URI, and is for both client and server use")]
+    MixedSvid,
     #[error("the issuer's key, or one above it, was dropped as compromised")]
     DroppedIssuer,
     #[error(transparent)]
@@ -99,7 +101,7 @@ pub enum Error {
     // Tokens and backups.
     #[error("use 1 to {maximum} letters, digits, dots, dashes and underscores")]
     TokenName { maximum: usize },
-    #[error("a requester needs 1 to {}, such as *.shop.svc", Names::MAX)]
+    #[error("a requester needs 1 to {} names, subjects or URIs, such as *.shop.svc", Names::MAX)]
     AllowedNamesCount,
     #[error("only a requester is limited to certain names, and an {0} is not")]
     AllowedNamesIgnored(Role),
@@ -148,6 +150,8 @@ impl Error {
             | Review(ReviewError::Rejected(_)) => Kind::Unauthenticated,
             Refused(Refusal::LifetimeTooShort | Refusal::LifetimeTooLong { .. }) => Kind::Invalid,
             OnlySubject | DroppedIssuer | Refused(Refusal::CommonName(_)) => Kind::Invalid,
+            MixedSvid | Refused(Refusal::NoSpiffeId) => Kind::Invalid,
+            Refused(Refusal::NoTrustDomain) => Kind::Precondition,
             RoleMissing { .. } | NotHolder | Refused(_) => Kind::Denied,
             Names(_) | CsrNames(_) | Constrained(_) | KeyIsAuthority | KeyRevoked => Kind::Invalid,
             RequestIdTooLong { .. } | RequestIdUsed(_) | Import(_) | Crl(_) => Kind::Invalid,

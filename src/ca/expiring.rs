@@ -71,13 +71,14 @@ async fn soonest(
 
 /// Whether its requester has a newer, usable certificate with all its names.
 async fn has_successor(store: &Store, ours: &Authorities, old: &Record) -> Result<bool, Error> {
-    let names = old.certificate.names();
-    let query = CertificateQuery { name: names.first().cloned(), limit: 4, ..Default::default() };
+    let (claims, requester) = (old.certificate.claims(), Some(old.requester.clone()));
+    let name = old.certificate.names().first().cloned();
+    let query = CertificateQuery { name, requester, limit: 4, ..Default::default() };
     let mut namesakes = inventory::pages(store, query);
     while let Some(new) = namesakes.try_next().await?.filter(|new| new.serial > old.serial) {
-        if new.requester == old.requester
-            && new.revocation.is_none()
-            && names.iter().all(|name| new.certificate.names().contains(name))
+        let held = new.certificate.claims();
+        if new.revocation.is_none()
+            && claims.iter().all(|claim| held.contains(claim))
             && ours.find(new.authority).is_none_or(|it| it.state != AuthorityState::Compromised)
         {
             return Ok(true);

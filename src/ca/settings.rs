@@ -2,7 +2,7 @@ use jiff::SignedDuration;
 
 use crate::{
     pki::{KeyAlgorithm, Names},
-    policy::{Policy, Rate},
+    policy::{Policy, Rate, TrustDomain},
     rotation::Schedule,
 };
 
@@ -17,6 +17,7 @@ pub struct Settings {
     pub ca_overlap: SignedDuration,
     pub retention: SignedDuration,
     pub endpoint_names: Names,
+    pub trust_domain: Option<TrustDomain>,
     /// For each service account.
     pub account_rate: Option<Rate>,
     /// Whether a publisher will report on targets that a rotation must wait for.
@@ -30,6 +31,7 @@ impl Settings {
             default_lifetime: self.default_lifetime,
             max_lifetime: self.max_lifetime,
             endpoint_names: self.endpoint_names.clone(),
+            trust_domain: self.trust_domain.clone(),
         }
     }
 

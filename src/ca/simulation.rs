@@ -306,6 +306,7 @@ async fn open(environment: &Environment) -> Arc<Ca> {
         retention: DAY * 400,
         endpoint_names: Names::new(["localhost".parse().unwrap()]).unwrap(),
         account_rate: None,
+        trust_domain: None,
         clustered: true,
         replace_cluster_ca: None,
     };

@@ -10,8 +10,8 @@ use super::{
     admission::SECRET_PREFIX, journal::event, state::ATTEMPTS,
 };
 use crate::{
-    pki::{Names, format_duration, random, sha256},
-    policy::{Pattern, Policy, Rate, Refusal, Role, Token},
+    pki::{Names, Subject, format_duration, random, sha256},
+    policy::{Pattern, Policy, Rate, Refusal, Rights, Role, Token, UriPattern},
     store::{Action, Change, StoreError},
 };
 
@@ -44,8 +44,7 @@ impl Tokens {
                 name: new.name.clone(),
                 hash: sha256(secret.as_bytes()),
                 role: new.role,
-                allowed: new.allowed.clone(),
-                allow_client_auth: new.allow_client_auth,
+                rights: new.rights.clone(),
                 created_at: now,
                 expires_at: end(new.lifetime, now)?,
                 salt: None,
@@ -69,8 +68,13 @@ impl Tokens {
         update: TokenUpdate,
     ) -> Result<Token, Error> {
         self.revise(session, Operation::UpdateToken, name, |token, now| {
-            token.allowed = update.allowed.clone().unwrap_or(token.allowed.clone());
-            token.allow_client_auth = update.allow_client_auth.unwrap_or(token.allow_client_auth);
+            let Rights { names, uris, subjects, client_auth } = token.rights.clone();
+            token.rights = Rights {
+                names: update.names.clone().unwrap_or(names),
+                uris: update.uris.clone().unwrap_or(uris),
+                subjects: update.subjects.clone().unwrap_or(subjects),
+                client_auth: update.client_auth.unwrap_or(client_auth),
+            };
             token.rate = update.rate.unwrap_or(token.rate);
             token.expires_at = update.lifetime.map_or(Ok(token.expires_at), |it| end(it, now))?;
             check(token).map(|()| rights(token))
@@ -104,11 +108,14 @@ impl Tokens {
     /// What is likely to surprise whoever has just made or changed it.
     pub fn warnings(&self, token: &Token) -> Vec<String> {
         let state = self.mirror.state();
-        let names = token.allowed.iter().filter_map(Pattern::only_name);
+        let names = token.rights.names.iter().filter_map(Pattern::only_name);
         let refusals = names.filter_map(|name| match self.policy.reserves(&name) {
             true => Some(Refusal::EndpointName(name).to_string()),
             false => Some(state.authorities.active().objection(&[name], false)?.to_string()),
         });
+        let Rights { names, subjects, client_auth, .. } = &token.rights;
+        let useless = (names.is_empty() && !subjects.is_empty() && !client_auth)
+            .then(|| "without --allow-client-auth, its subjects are of no use".into());
         let is_lasting_admin = |it: &Token| it.role == Role::Admin && it.expires_at.is_none();
         let others_last = self.mirror.tokens().tokens.live.iter().any(is_lasting_admin);
         let lockout = (token.role == Role::Admin && !others_last && !self.clustered).then(|| {
@@ -119,6 +126,8 @@ impl Tokens {
         refusals
             .map(|cause| format!("this token will be refused a name: {cause}"))
             .chain(lockout)
+            .chain(token.rights.warnings())
+            .chain(useless)
             .collect()
     }
 
@@ -170,27 +179,29 @@ impl Tokens {
 pub struct NewToken {
     pub name: String,
     pub role: Role,
-    pub allowed: Vec<Pattern>,
-    pub allow_client_auth: bool,
+    pub rights: Rights,
     pub lifetime: Option<SignedDuration>,
     pub rate: Option<Rate>,
 }
 
 /// What is `None` stays as it is.
 pub struct TokenUpdate {
-    pub allowed: Option<Vec<Pattern>>,
-    pub allow_client_auth: Option<bool>,
+    pub names: Option<Vec<Pattern>>,
+    pub uris: Option<Vec<UriPattern>>,
+    pub subjects: Option<Vec<Subject>>,
+    pub client_auth: Option<bool>,
     pub lifetime: Option<Option<SignedDuration>>,
     pub rate: Option<Option<Rate>>,
 }
 
-fn check(Token { name, role, allowed, .. }: &Token) -> Result<(), Error> {
+fn check(Token { name, role, rights, .. }: &Token) -> Result<(), Error> {
+    let allowed = rights.names.len() + rights.uris.len() + rights.subjects.len();
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
     if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(plain) {
         Err(Error::TokenName { maximum: MAX_NAME_BYTES })
-    } else if *role == Role::Requester && !(1..=Names::MAX).contains(&allowed.len()) {
+    } else if *role == Role::Requester && !(1..=Names::MAX).contains(&allowed) {
         Err(Error::AllowedNamesCount)
-    } else if *role != Role::Requester && !allowed.is_empty() {
+    } else if *role != Role::Requester && allowed > 0 {
         Err(Error::AllowedNamesIgnored(*role))
     } else {
         Ok(())
@@ -204,9 +215,13 @@ fn end(lifetime: Option<SignedDuration>, now: Timestamp) -> Result<Option<Timest
 /// For the audit trail.
 fn rights(token: &Token) -> String {
     let rate = token.rate.map(|rate| format!(", rate {rate}"));
-    let client = token.allow_client_auth.then(|| ", client use".to_owned());
+    let client = token.rights.client_auth.then(|| ", client use".to_owned());
     let until = token.expires_at.map(|end| format!(", until {end:.0}"));
-    let allowed = token.allowed.iter().map(|pattern| format!(", allowed {pattern}"));
+    let Rights { names, uris, subjects, .. } = &token.rights;
+    let allowed =
+        names.iter().map(Pattern::to_string).chain(uris.iter().map(UriPattern::to_string));
+    let allowed =
+        allowed.chain(subjects.iter().map(Subject::to_string)).map(|it| format!(", allowed {it}"));
     let details: String = rate.into_iter().chain(client).chain(until).chain(allowed).collect();
     format!("role {}{details}", token.role)
 }

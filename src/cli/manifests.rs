@@ -132,6 +132,7 @@ impl Args {
         let theirs = if self.cert_manager_crds { cluster::cert_manager_crds() } else { Vec::new() };
         Ok(Installation {
             cert_manager,
+            kubernetes_signers: flags.0.contains_key("kubernetes-signers"),
             namespace: self.namespace,
             image: self.image,
             crds: [cluster::crds(), theirs].concat(),

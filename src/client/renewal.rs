@@ -1,16 +1,16 @@
 //! The renewal loop behind both the agent and the resolver.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::{Code, Streaming};
 use tonic_types::StatusExt;
 
 use super::{Client, Connection, Error, trust::Learnt};
 use crate::{
     api::{WatchCertificateRequest, WatchCertificateResponse},
-    pki::{self, Certificate, Csr, KeyAlgorithm, Name, PrivateKey},
+    pki::{self, Certificate, Csr, KeyAlgorithm, Name, PrivateKey, Subject, VerifyError},
 };
 
 /// Keeps a certificate issued for a key that never leaves this process.
@@ -20,6 +20,8 @@ pub struct Renewer {
     names: Vec<Name>,
     algorithm: KeyAlgorithm,
     key: Option<PrivateKey>,
+    /// Whether each certificate has a key of its own.
+    pub rekeys: bool,
     /// The newest certificate for `key`.
     held: Option<Certificate>,
     watch: Option<Watch>,
@@ -50,12 +52,14 @@ struct Watch {
     opened: Instant,
     /// How long the next message may take.
     patience: Duration,
+    rekey_at: Option<Instant>,
 }
 
 /// The least time that a server is given for a message.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// An admin may raise a caller's rate, so a longer wait is not sat out.
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(60);
+const REKEY_LEAD: Duration = Duration::from_secs(1);
 /// A stream that lasted this long was a success, and its end starts the backoff afresh.
 const STEADY: Duration = Duration::from_secs(5);
 
@@ -75,6 +79,7 @@ impl Renewer {
             names,
             algorithm,
             key,
+            rekeys: false,
             held,
             watch,
             failures: 0,
@@ -85,8 +90,7 @@ impl Renewer {
     /// Goes on with an earlier process's key and certificate, and says whether they fit the request.
     pub fn resume(&mut self, identity: &Identity) -> bool {
         let fits = identity.key.public_key().algorithm() == Some(self.algorithm)
-            && identity.leaf.client_auth() == self.request.client_auth
-            && self.has_our_names(&identity.leaf);
+            && self.is_as_asked(&identity.leaf);
         if fits {
             self.key = Some(identity.key.clone());
             self.held = Some(identity.leaf.clone());
@@ -99,7 +103,11 @@ impl Renewer {
     pub async fn next(&mut self) -> Result<Update, Error> {
         loop {
             let error = match self.receive().await {
-                Ok(update) => return Ok(update),
+                Ok(Some(update)) => return Ok(update),
+                Ok(None) => {
+                    (self.key, self.held, self.watch, self.failures) = (None, None, None, 0);
+                    continue;
+                }
                 Err(error) => error,
             };
             if self.watch.take().is_some_and(|watch| watch.opened.elapsed() >= STEADY) {
@@ -119,7 +127,8 @@ impl Renewer {
         }
     }
 
-    async fn receive(&mut self) -> Result<Update, Error> {
+    /// `None` when it is time for a new key.
+    async fn receive(&mut self) -> Result<Option<Update>, Error> {
         let watch = match &mut self.watch {
             Some(watch) => watch,
             None => {
@@ -129,8 +138,13 @@ impl Renewer {
                 self.watch.insert(watch)
             }
         };
-        let message = timeout(watch.patience, watch.stream.message())
-            .await
+        let message = timeout(watch.patience, watch.stream.message());
+        let message = match watch.rekey_at {
+            Some(at) => timeout_at(at, message).await.ok(),
+            None => Some(message.await),
+        };
+        let Some(message) = message else { return Ok(None) };
+        let message = message
             .map_err(silent)??
             .ok_or_else(|| Error::Unreachable("the server ended the stream".into()))?;
 
@@ -142,7 +156,24 @@ impl Renewer {
         let leaf = &identity.leaf;
         // This checks that chain and bundle belong together, not that our clock is right.
         let during = Timestamp::now().max(leaf.not_before()).min(leaf.not_after());
-        pki::verify(&identity.chain, &roots, None, during).map_err(unusable)?;
+        let verdict = match leaf.is_client_only() {
+            true => pki::verify_client(&identity.chain, &roots, during),
+            false => pki::verify(&identity.chain, &roots, None, during),
+        };
+        // webpki cannot check a constraint on URIs, and takes any for a violation.
+        if verdict != Err(VerifyError::Constrained) || leaf.uris().is_empty() {
+            verdict.map_err(unusable)?;
+        }
+        if self.rekeys {
+            if self.held.as_ref().is_some_and(|held| held != leaf) {
+                return Ok(None);
+            }
+            // Just ahead of the server, which would sign the old key once more.
+            let due = certificate.renew_at.and_then(|at| SystemTime::try_from(at).ok());
+            let left = due.and_then(|due| due.duration_since(SystemTime::now()).ok());
+            watch.rekey_at =
+                left.and_then(|left| left.checked_sub(REKEY_LEAD)).map(|it| Instant::now() + it);
+        }
 
         // Renewal is due at two thirds of the life. A server that still answers pings but has
         // sent nothing by nine tenths is stuck.
@@ -150,8 +181,8 @@ impl Renewer {
         watch.patience = left.saturating_sub(lifetime(leaf) / 10).max(PATIENCE);
 
         let connection = watch.connection.clone();
-        if !self.has_our_names(leaf) {
-            return Err(unusable("the certificate is for other names"));
+        if !self.is_as_asked(leaf) {
+            return Err(unusable("the certificate is not what was asked for"));
         }
         let bundle =
             self.client.trust.learn(&connection, roots, message.ca_id, message.generation)?;
@@ -159,7 +190,7 @@ impl Renewer {
             tracing::warn!(warning, "the certificate differs from the request");
         }
         self.held = Some(leaf.clone());
-        Ok(Update { identity, bundle })
+        Ok(Some(Update { identity, bundle }))
     }
 
     async fn open(&mut self) -> Result<Watch, Error> {
@@ -168,7 +199,7 @@ impl Renewer {
             None => self.key.insert(generate_key(self.algorithm).await?).clone(),
         };
         let request = WatchCertificateRequest {
-            csr_pem: Csr::create(&key, &self.names).map_err(invalid)?,
+            csr_pem: Csr::create(&key, &[]).map_err(invalid)?,
             current_serial: self.held.as_ref().map(Certificate::serial_hex).unwrap_or_default(),
             ..self.request.clone()
         };
@@ -176,11 +207,27 @@ impl Renewer {
         let mut certificates = connection.certificates_api();
         let reply = timeout(PATIENCE, certificates.watch_certificate(request));
         let stream = reply.await.map_err(silent)??.into_inner();
-        Ok(Watch { connection, stream, key, opened: Instant::now(), patience: PATIENCE })
+        Ok(Watch {
+            connection,
+            stream,
+            key,
+            opened: Instant::now(),
+            patience: PATIENCE,
+            rekey_at: None,
+        })
     }
 
-    fn has_our_names(&self, leaf: &Certificate) -> bool {
-        self.names.iter().all(|name| leaf.names().contains(name))
+    fn is_as_asked(&self, leaf: &Certificate) -> bool {
+        let WatchCertificateRequest { subject, uris, client_auth, client_only, spiffe, .. } =
+            &self.request;
+        let subject = subject.parse::<Subject>().ok().filter(|subject| !subject.is_empty());
+        let held: Vec<_> = leaf.uris().iter().map(|uri| uri.to_string()).collect();
+        leaf.client_auth() == (client_auth | client_only | spiffe)
+            && leaf.is_client_only() == *client_only
+            && subject.map_or(leaf.own_subject().is_none(), |it| it == leaf.parsed_subject())
+            && uris.iter().all(|uri| held.contains(uri))
+            && held.iter().filter(|uri| !uris.contains(uri)).count() == usize::from(*spiffe)
+            && self.names.iter().all(|name| leaf.names().contains(name))
             && leaf.names().iter().all(|name| self.names.contains(name))
     }
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use jiff::SignedDuration;
 
-use crate::policy::Pattern;
+use crate::policy::{Pattern, Rate};
 
 pub struct Settings {
     pub kubeconfig: Option<PathBuf>,
@@ -17,6 +17,8 @@ pub struct Settings {
     pub recovery_secret: bool,
     pub openshift_bundles: bool,
     pub cert_manager: CertManager,
+    pub kubernetes_signers: bool,
+    pub account_rate: Option<Rate>,
     /// Whether there may be other replicas, so that the publisher is chosen by a Lease.
     pub elect: bool,
 }

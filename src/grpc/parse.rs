@@ -13,12 +13,12 @@ use crate::{
         self, Certificate, Crl, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial,
         SerialError, Usages,
     },
-    policy::Role,
+    policy::{Rights, Role},
     store::{AuditQuery, CertificateQuery},
 };
 
 pub fn order(request: &api::IssueCertificateRequest) -> Result<Order, Status> {
-    let count = request.dns_names.len() + request.ip_addresses.len();
+    let count = request.dns_names.len() + request.ip_addresses.len() + request.uris.len();
     if count > Names::MAX {
         let field = if request.dns_names.is_empty() { "ip_addresses" } else { "dns_names" };
         return Err(invalid(field, format!("{count} names are given; the most is {}", Names::MAX)));
@@ -40,8 +40,11 @@ pub fn order(request: &api::IssueCertificateRequest) -> Result<Order, Status> {
         (Some(csr), _) => KeySource::Csr(csr),
     };
     Ok(Order {
+        uris: each("uris", &request.uris)?,
+        subject: optional("subject", request.subject.trim())?,
+        usages: Usages::new(request.client_auth, request.client_only),
+        spiffe: request.spiffe,
         lifetime,
-        usages: Usages::new(request.client_auth, false),
         ..Order::new(names, key)
     })
 }
@@ -58,6 +61,10 @@ pub fn standing_order(
         key_algorithm,
         client_auth,
         current_serial,
+        subject,
+        uris,
+        client_only,
+        spiffe,
     } = request;
     let current = match text(current_serial).map(|serial| serial.parse()) {
         None | Some(Err(SerialError::Foreign)) => None,
@@ -71,6 +78,10 @@ pub fn standing_order(
         lifetime,
         key_algorithm,
         client_auth,
+        subject,
+        uris,
+        client_only,
+        spiffe,
     };
     Ok((order(&request)?, current))
 }
@@ -122,8 +133,12 @@ pub fn new_token(request: api::CreateTokenRequest) -> Result<NewToken, Status> {
     Ok(NewToken {
         name: request.name,
         role,
-        allowed: each("allowed_names", &request.allowed_names)?,
-        allow_client_auth: request.allow_client_auth,
+        rights: Rights {
+            names: each("allowed_names", &request.allowed_names)?,
+            uris: each("allowed_uris", &request.allowed_uris)?,
+            subjects: each("allowed_subjects", &request.allowed_subjects)?,
+            client_auth: request.allow_client_auth,
+        },
         lifetime: duration("lifetime", &request.lifetime)?,
         rate: optional("rate", &request.rate)?,
     })
@@ -135,8 +150,10 @@ pub fn token_update(request: &api::UpdateTokenRequest) -> Result<TokenUpdate, St
         (!text.is_empty()).then_some(if text == "unlimited" { "" } else { text })
     }
     Ok(TokenUpdate {
-        allowed: Some(each("allowed_names", allowed_names)?).filter(|names| !names.is_empty()),
-        allow_client_auth: *allow_client_auth,
+        names: replacement("allowed_names", allowed_names)?,
+        uris: replacement("allowed_uris", &request.allowed_uris)?,
+        subjects: replacement("allowed_subjects", &request.allowed_subjects)?,
+        client_auth: *allow_client_auth,
         lifetime: limit(lifetime).map(|text| duration("lifetime", text)).transpose()?,
         rate: limit(rate).map(|text| optional("rate", text)).transpose()?,
     })
@@ -148,6 +165,8 @@ pub fn certificate_query(
     Ok(CertificateQuery {
         name: optional("name", &request.name)?,
         under: domain(&request.under)?,
+        subject: optional("subject", &request.subject)?,
+        uri: optional("uri", &request.uri)?,
         requester: text(request.requester),
         authority: optional("authority_id", &request.authority_id)?,
         expires_before: instant("expires_before", request.expires_before)?,
@@ -189,6 +208,18 @@ pub fn each<T: FromStr<Err: Display>>(
     texts: &[String],
 ) -> Result<Vec<T>, Status> {
     texts.iter().map(|text| required(field, text)).collect()
+}
+
+/// `None` keeps a list as it is, and one empty string empties it.
+fn replacement<T: FromStr<Err: Display>>(
+    field: &'static str,
+    texts: &[String],
+) -> Result<Option<Vec<T>>, Status> {
+    match texts {
+        [] => Ok(None),
+        [only] if only.is_empty() => Ok(Some(Vec::new())),
+        _ => each(field, texts).map(Some),
+    }
 }
 
 fn text(text: String) -> Option<String> {

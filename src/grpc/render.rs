@@ -43,6 +43,9 @@ pub fn certificate(
         requester: record.requester,
         revocation: record.revocation.map(revocation),
         client_auth: leaf.client_auth(),
+        subject: leaf.parsed_subject().to_string(),
+        uris: texts(leaf.uris()),
+        client_only: leaf.is_client_only(),
         untrusted,
         issued_at: instant(record.issued_at),
     }
@@ -117,8 +120,10 @@ pub fn token(token: Token) -> api::Token {
     api::Token {
         name: token.name,
         role: role.into(),
-        allowed_names: texts(&token.allowed),
-        allow_client_auth: token.allow_client_auth,
+        allowed_names: texts(&token.rights.names),
+        allowed_subjects: texts(&token.rights.subjects),
+        allowed_uris: texts(&token.rights.uris),
+        allow_client_auth: token.rights.client_auth,
         created_at: instant(token.created_at),
         expires_at: token.expires_at.and_then(instant),
         rate: token.rate.map(|rate| rate.to_string()).unwrap_or_default(),

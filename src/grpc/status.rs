@@ -71,6 +71,8 @@ fn field(error: &Error) -> &'static str {
         Names(_) | Constrained(Objection::Name { .. }) => "dns_names",
         Constrained(Objection::ClientAuth { .. }) => "client_auth",
         CsrNames(_) | KeyIsAuthority | KeyRevoked => "csr_pem",
+        OnlySubject | Refused(Refusal::CommonName(_)) => "subject",
+        MixedSvid | Refused(Refusal::NoSpiffeId) => "spiffe",
         Refused(_) | TokenLifetime => "lifetime",
         RequestIdTooLong { .. } | RequestIdUsed(_) => "request_id",
         Import(error) if error.is_about_the_key() => "private_key_pem",
@@ -89,7 +91,10 @@ fn field(error: &Error) -> &'static str {
 fn advice(error: &Error) -> &'static str {
     match error {
         Error::NoCredential => ": send a token in the header `authorization: Bearer TOKEN`",
-        Error::Refused(Refusal::ClientAuth) => ": its token lacks allow_client_auth",
+        Error::Refused(Refusal::ClientAuth) => {
+            ": a token needs allow_client_auth, and a service account a ServiceIssuer rule with allowClientAuth"
+        }
+        Error::OnlySubject | Error::Refused(Refusal::CommonName(_)) => ": add --client-only",
         Error::Overloaded(Load::RsaKey) => ", send a CSR or use ecdsa-p256",
         Error::EndpointNotPermitted(_) => ": add one that they permit with --server-name",
         Error::Change(ChangeError::Dropped { .. }) => {

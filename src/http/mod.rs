@@ -14,7 +14,7 @@ use axum::{
 use tokio::{net::TcpListener, sync::watch};
 
 pub use self::progress::Progress;
-use crate::ca::ErrorKind;
+use crate::{ca::ErrorKind, pki::svid_authority};
 
 /// Serves until dropped.
 pub async fn serve(listener: TcpListener, progress: watch::Receiver<Progress>) {
@@ -23,6 +23,7 @@ pub async fn serve(listener: TcpListener, progress: watch::Receiver<Progress>) {
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
         .route("/ca.crt", get(bundle))
+        .route("/spiffe-bundle.json", get(spiffe_bundle))
         .route("/crl/{authority}", get(crl))
         .with_state(progress);
     listener::serve(listener, routes).await;
@@ -52,6 +53,21 @@ async fn metrics(State(progress): Shared) -> Result<Response, StatusCode> {
 async fn bundle(State(progress): Shared) -> Result<Response, Refusal> {
     let state = progress.borrow().publisher().map_err(unavailable)?.mirror.state();
     Ok(([(CONTENT_TYPE, "application/x-pem-file")], state.bundle.pem().to_owned()).into_response())
+}
+
+async fn spiffe_bundle(State(progress): Shared) -> Result<Response, Refusal> {
+    let ca = progress.borrow().publisher().map_err(unavailable)?.clone();
+    if !ca.issuance.gives_spiffe_ids() {
+        return Err((StatusCode::NOT_FOUND, "this CA was started without --trust-domain\n".into()));
+    }
+    let state = ca.mirror.state();
+    let bundle = serde_json::json!({
+        "keys": Vec::from_iter(state.bundle.certificates().iter().filter_map(svid_authority)),
+        "spiffe_sequence": state.authorities.generation,
+        // A reader that follows the hint has a new root before that signs.
+        "spiffe_refresh_hint": (ca.renewals.schedule.propagation_delay.as_secs() / 2).clamp(1, 300),
+    });
+    Ok(([(CONTENT_TYPE, "application/json")], bundle.to_string()).into_response())
 }
 
 async fn crl(State(progress): Shared, Path(authority): Path<String>) -> Result<Response, Refusal> {

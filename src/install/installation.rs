@@ -17,6 +17,7 @@ pub struct Installation {
     /// Whether it may patch Deployments, StatefulSets and DaemonSets.
     pub workloads: bool,
     pub openshift_bundles: bool,
+    pub kubernetes_signers: bool,
     pub cert_manager: Option<CertManager>,
     /// A TLS Secret with the CA that an empty store starts from.
     pub initial_secret: Option<String>,

@@ -99,6 +99,7 @@ fn role_ref(kind: &str, name: &str) -> RoleRef {
 }
 
 const CERT_MANAGER: &str = "cert-manager.io";
+const CERTIFICATES: &str = "certificates.k8s.io";
 const READ: &[&str] = &["get", "list", "watch"];
 const INJECT: &[&str] = &["get", "list", "watch", "patch"];
 
@@ -128,6 +129,23 @@ fn cluster_rules(install: &Installation) -> Vec<PolicyRule> {
             PolicyRule { resource_names: Some(vec!["cert-manager-controller".into()]), ..lease },
         ]);
     }
+    if install.kubernetes_signers {
+        let signers = rule(CERTIFICATES, &["signers"], &["approve", "attest", "sign"]);
+        rules.extend([
+            rule(CERTIFICATES, &["certificatesigningrequests"], READ),
+            rule(
+                CERTIFICATES,
+                &["certificatesigningrequests/approval", "certificatesigningrequests/status"],
+                &["patch"],
+            ),
+            rule(
+                CERTIFICATES,
+                &["clustertrustbundles"],
+                &["get", "list", "watch", "patch", "create", "delete"],
+            ),
+            PolicyRule { resource_names: Some(vec!["service-ca.dev/*".into()]), ..signers },
+        ]);
+    }
     if install.installer {
         rules.push(rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["create"]));
         if install.webhooks.is_some() {
@@ -148,6 +166,10 @@ fn watched_namespace_rules(install: &Installation) -> Vec<PolicyRule> {
     ];
     if install.workloads {
         rules.push(rule("apps", &["daemonsets", "deployments", "statefulsets"], INJECT));
+    }
+    if install.kubernetes_signers {
+        rules.push(rule(CERTIFICATES, &["podcertificaterequests"], READ));
+        rules.push(rule(CERTIFICATES, &["podcertificaterequests/status"], &["patch"]));
     }
     if install.cert_manager.is_some() {
         rules.push(rule(CERT_MANAGER, &["certificaterequests"], READ));

@@ -12,7 +12,7 @@ use x509_parser::time::ASN1Time;
 use super::certificate_file::{CertificateError, encodings};
 use super::constraints::Constraints;
 use super::signature::{SignatureError, Signed};
-use super::{Identity, Name, PublicKey, Serial, der, pem};
+use super::{Identity, Name, PublicKey, Serial, Subject, Uri, der, pem};
 
 /// A certificate that is parsed once and cheap to clone.
 #[derive(Clone)]
@@ -84,6 +84,35 @@ impl Certificate {
         &self.0.extensions.names
     }
 
+    pub fn uris(&self) -> &[Uri] {
+        &self.0.extensions.uris
+    }
+
+    /// Empty if it is not in strict DER.
+    pub fn parsed_subject(&self) -> Subject {
+        Subject::from_der(&self.0.subject).unwrap_or_default()
+    }
+
+    /// Its subject if that says more than its names do.
+    pub fn own_subject(&self) -> Option<Subject> {
+        let subject = self.parsed_subject();
+        (!subject.is_empty() && subject != Subject::named_after(self.names())).then_some(subject)
+    }
+
+    /// All that it says of its holder. A successor says at least the same.
+    pub fn claims(&self) -> Vec<String> {
+        let (names, uris) =
+            (self.names().iter().map(Name::to_string), self.uris().iter().map(Uri::to_string));
+        let subject =
+            (self.client_auth() || self.names().is_empty()).then(|| self.own_subject()).flatten();
+        names.chain(uris).chain(subject.map(|it| it.to_string())).collect()
+    }
+
+    pub fn is_client_only(&self) -> bool {
+        self.client_auth() && !self.allows_server_auth()
+    }
+
+    /// For people to read.
     pub fn subject(&self) -> String {
         der::describe_name(&self.0.subject)
     }
@@ -247,6 +276,7 @@ impl fmt::Debug for Certificate {
 #[derive(Default)]
 struct Extensions {
     names: Vec<Name>,
+    uris: Vec<Uri>,
     is_ca: bool,
     path_limit: Option<u32>,
     usage: Option<x509_parser::extensions::KeyUsage>,
@@ -273,6 +303,10 @@ impl Extensions {
                             name.parse().ok().filter(|name| matches!(name, Name::Dns(_)))
                         }
                         GeneralName::IPAddress(octets) => Name::from_octets(octets),
+                        _ => None,
+                    }));
+                    found.uris.extend(list.general_names.iter().filter_map(|name| match name {
+                        GeneralName::URI(uri) => uri.parse().ok(),
                         _ => None,
                     }));
                 }

@@ -12,7 +12,7 @@ use super::public_key::KeyKind;
 use super::{Certificate, CryptoError, PrivateKey, sha256};
 
 /// Java's customary password. It protects nothing: access to the file does.
-pub(super) const PASSWORD: &str = "changeit";
+pub const PASSWORD: &str = "changeit";
 
 /// A key with its chain, leaf first, under the alias `tls`.
 pub fn keystore_pkcs12(key: &PrivateKey, chain: &[Certificate]) -> Result<Vec<u8>, CryptoError> {

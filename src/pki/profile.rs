@@ -35,6 +35,11 @@ impl Identity {
         Self { names, uris: Vec::new(), subject, usages: Usages::Server }
     }
 
+    /// An X.509-SVID.
+    pub fn svid(id: Uri, names: Names) -> Self {
+        Self { names, uris: vec![id], subject: Subject::default(), usages: Usages::ServerAndClient }
+    }
+
     /// That of a leaf, if this CA could have issued it.
     pub fn of(leaf: &Certificate) -> Option<Self> {
         Self::try_from(&Content::of(leaf)?).ok()

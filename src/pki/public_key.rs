@@ -53,6 +53,11 @@ impl PublicKey {
         }
     }
 
+    /// `None` unless it is a sound key that TLS clients can use.
+    pub fn parse(der: &[u8]) -> Option<Self> {
+        Self::from_der(der).filter(|key| key.check().is_ok())
+    }
+
     pub(super) fn from_der(der: &[u8]) -> Option<Self> {
         let ([], info) = SubjectPublicKeyInfo::from_der(der).ok()? else { return None };
         Some(Self::new(&info))

@@ -173,7 +173,13 @@ impl FromStr for Subject {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        // The general way searches a table of all attribute types, and nearly every reply needs this.
+        let is_plain =
+            |name: &[u8]| name.iter().all(|it| it.is_ascii_alphanumeric() || b".-_*".contains(it));
+        match self.parts().concat()[..] {
+            [(CN, name)] if is_plain(name) => write!(f, "CN={}", String::from_utf8_lossy(name)),
+            _ => self.0.fmt(f),
+        }
     }
 }
 

@@ -15,6 +15,25 @@ pub fn verify(
     name: Option<&Name>,
     now: Timestamp,
 ) -> Result<(), VerifyError> {
+    verify_for(KeyUsage::server_auth(), chain, roots, name, now)
+}
+
+/// The same for a server that is shown a client's chain.
+pub fn verify_client(
+    chain: &[Certificate],
+    roots: &[Certificate],
+    now: Timestamp,
+) -> Result<(), VerifyError> {
+    verify_for(KeyUsage::client_auth(), chain, roots, None, now)
+}
+
+fn verify_for(
+    usage: KeyUsage,
+    chain: &[Certificate],
+    roots: &[Certificate],
+    name: Option<&Name>,
+    now: Timestamp,
+) -> Result<(), VerifyError> {
     let chain: Vec<CertificateDer<'_>> = chain.iter().map(|each| each.der().into()).collect();
     let (leaf, intermediates) = chain.split_first().ok_or(VerifyError::Empty)?;
     // webpki would trust an expired root, but OpenSSL and Go do not.
@@ -26,7 +45,7 @@ pub fn verify(
         UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().max(0).unsigned_abs()));
 
     let leaf = EndEntityCert::try_from(leaf)?;
-    let (algorithms, usage) = (webpki::ALL_VERIFICATION_ALGS, KeyUsage::server_auth());
+    let algorithms = webpki::ALL_VERIFICATION_ALGS;
     leaf.verify_for_usage(algorithms, &anchors, intermediates, time, usage, None, None)?;
     if let Some(name) = name {
         // A client asks for a host below a wildcard, never for the wildcard.

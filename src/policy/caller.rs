@@ -29,10 +29,7 @@ impl Caller {
     pub fn with_token(token: &Token, peer: Option<SocketAddr>) -> Self {
         Self {
             rate: token.rate,
-            rights: Rights {
-                client_auth: token.allow_client_auth,
-                ..Rights::to_names(token.allowed.clone())
-            },
+            rights: token.rights.clone(),
             ..Self::new(Principal::Token(token.name.clone()), token.role, peer)
         }
     }
@@ -41,6 +38,10 @@ impl Caller {
     pub fn allowing(mut self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
         self.rights.names.extend(patterns);
         self
+    }
+
+    pub fn with(self, more: &Rights) -> Self {
+        Self { rights: self.rights.with(more), ..self }
     }
 
     /// The same caller, for whom one of these rules may cover the rest of a request.

@@ -1,6 +1,6 @@
 use jiff::SignedDuration;
 
-use super::{Caller, Principal, Role, rights::host_names};
+use super::{Caller, Principal, Rights, Role, TrustDomain, UriPattern, rights::host_names};
 use crate::pki::{BeyondProfile, Identity, Name, Names, Profile, Uri, format_duration, quote};
 
 /// Shorter leaves would expire before their renewal could reach the holder.
@@ -11,6 +11,7 @@ pub struct Policy {
     pub max_lifetime: SignedDuration,
     /// The names of the CA's own endpoint.
     pub endpoint_names: Names,
+    pub trust_domain: Option<TrustDomain>,
 }
 
 impl Policy {
@@ -29,13 +30,37 @@ impl Policy {
         }
         let hosts = host_names(&identity)?;
         if caller.role != Role::Admin {
-            caller.covers(&identity)?;
+            match self.svid_rights(caller, &identity) {
+                Some(more) => caller.clone().with(&more).covers(&identity)?,
+                None => caller.covers(&identity)?,
+            }
             if let Some(name) = hosts.into_iter().find(|name| self.reserves(name)) {
                 return Err(Refusal::EndpointName(name));
             }
         }
         let profile = Profile { identity, lifetime };
         Ok(Grant { principal: caller.principal.clone(), profile })
+    }
+
+    pub fn spiffe_id(&self, principal: &Principal) -> Result<Uri, Refusal> {
+        let domain = self.trust_domain.as_ref().ok_or(Refusal::NoTrustDomain)?;
+        let Principal::ServiceAccount { namespace, name } = principal else {
+            return Err(Refusal::NoSpiffeId);
+        };
+        domain.id_of(namespace, name).ok_or(Refusal::NoSpiffeId)
+    }
+
+    /// A service account may have its own SVID. One with DNS names would be a client by those too.
+    fn svid_rights(&self, caller: &Caller, identity: &Identity) -> Option<Rights> {
+        let id = identity
+            .uris
+            .first()
+            .filter(|id| self.spiffe_id(&caller.principal).as_ref() == Ok(id))?;
+        (*identity == Identity::svid(id.clone(), identity.names.clone())).then(|| Rights {
+            uris: vec![UriPattern::exactly(id.clone())],
+            client_auth: identity.names.is_empty(),
+            ..Rights::default()
+        })
     }
 
     /// Whether only an admin may have this name.
@@ -83,6 +108,10 @@ pub enum Refusal {
         quote(.0)
     )]
     CommonName(String),
+    #[error("this CA gives no SPIFFE IDs: start it with --trust-domain")]
+    NoTrustDomain,
+    #[error("only a service account has a SPIFFE ID")]
+    NoSpiffeId,
     #[error(transparent)]
     Profile(BeyondProfile),
 }

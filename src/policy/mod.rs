@@ -7,6 +7,7 @@ mod principal;
 mod rate;
 mod rights;
 mod role;
+mod spiffe;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -19,5 +20,6 @@ pub use self::{
     rate::Rate,
     rights::Rights,
     role::Role,
+    spiffe::TrustDomain,
     token::{Token, TokenId},
 };

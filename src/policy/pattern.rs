@@ -50,6 +50,9 @@ impl FromStr for Pattern {
         if let Ok(network) = text.parse::<IpNet>() {
             return Ok(Self(Kind::Network(network.trunc())));
         }
+        if text.split_once('/').is_some_and(|(host, _)| host.parse::<std::net::IpAddr>().is_ok()) {
+            return Err(PatternError::Prefix);
+        }
         let Some(suffix) = text.strip_prefix("*.") else {
             return Ok(Self::exactly(text.parse()?));
         };
@@ -77,6 +80,10 @@ impl fmt::Display for Pattern {
 pub struct UriPattern(Uri);
 
 impl UriPattern {
+    pub fn exactly(uri: Uri) -> Self {
+        Self(uri)
+    }
+
     pub fn allows(&self, uri: &Uri) -> bool {
         let Some(prefix) = self.0.as_str().strip_suffix('*') else { return self.0 == *uri };
         let rest = uri.as_str().strip_prefix(prefix);
@@ -105,6 +112,8 @@ impl fmt::Display for UriPattern {
 
 #[derive(Debug, thiserror::Error)]
 pub enum PatternError {
+    #[error("a network's prefix length is at most 32, or 128 for IPv6")]
+    Prefix,
     #[error(transparent)]
     Uri(#[from] UriError),
     #[error("in {0}, `*` may only end the path, as in spiffe://example.com/shop/*")]

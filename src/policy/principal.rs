@@ -21,6 +21,13 @@ pub enum Principal {
     },
     /// Whoever can create requests in a namespace, since their requester fields can be forged.
     Namespace(String),
+    /// A pod, for which its kubelet asks.
+    Pod {
+        namespace: String,
+        name: String,
+    },
+    /// A user of the cluster who is not a service account.
+    User(String),
     /// The CA's own gRPC endpoint.
     Endpoint,
     /// A caller whose credential was refused.
@@ -46,13 +53,20 @@ impl Principal {
                 Self::Certificate { namespace: namespace.into(), name: name.into() }
             }
             ["system", "namespace", name] => Self::Namespace(name.into()),
+            ["system", "pod", namespace, name] => {
+                Self::Pod { namespace: namespace.into(), name: name.into() }
+            }
+            ["system", "user", ref name @ ..] => Self::User(name.join(":")),
             _ => Self::Token(text.into()),
         }
     }
 
-    /// Whether this service renews its certificates unasked. Such a principal has no quota.
+    /// Whether its certificates are renewed unasked. Such a principal has no quota.
     pub fn is_managed(&self) -> bool {
-        matches!(self, Self::Service { .. } | Self::Certificate { .. } | Self::Endpoint)
+        matches!(
+            self,
+            Self::Service { .. } | Self::Certificate { .. } | Self::Pod { .. } | Self::Endpoint
+        )
     }
 
     /// Whether it gets a certificate even from a CA that is halted, frozen, out of disk or wrong
@@ -74,6 +88,8 @@ impl fmt::Display for Principal {
                 write!(f, "system:certificate:{namespace}:{name}")
             }
             Self::Namespace(name) => write!(f, "system:namespace:{name}"),
+            Self::Pod { namespace, name } => write!(f, "system:pod:{namespace}:{name}"),
+            Self::User(name) => write!(f, "system:user:{name}"),
             Self::Endpoint => f.write_str("system:endpoint"),
             Self::Anonymous => f.write_str("system:anonymous"),
             Self::Rotation => f.write_str("system:rotation"),

@@ -17,6 +17,16 @@ impl Rights {
         Self { names: names.into_iter().collect(), ..Self::default() }
     }
 
+    /// Just enough for this identity.
+    pub fn to(identity: &Identity) -> Self {
+        Self {
+            uris: identity.uris.iter().cloned().map(UriPattern::exactly).collect(),
+            subjects: vec![identity.subject.clone()],
+            client_auth: identity.usages.include_client(),
+            ..Self::to_names(host_names(identity).into_iter().flatten().map(Pattern::exactly))
+        }
+    }
+
     pub fn allow(&self, name: &Name) -> bool {
         self.names.iter().any(|pattern| pattern.allows(name))
     }

@@ -12,7 +12,12 @@ fn names(texts: &[&str]) -> Names {
 
 fn policy() -> Policy {
     let endpoint_names = names(&["localhost", "127.0.0.1", "service-ca.pki.svc"]);
-    Policy { default_lifetime: DAY, max_lifetime: DAY * 2, endpoint_names }
+    Policy {
+        default_lifetime: DAY,
+        max_lifetime: DAY * 2,
+        endpoint_names,
+        trust_domain: "a.test".parse().ok(),
+    }
 }
 
 fn caller(role: Role, allowed: &[&str]) -> Caller {
@@ -20,8 +25,7 @@ fn caller(role: Role, allowed: &[&str]) -> Caller {
         name: "shop".into(),
         hash: [0; 32],
         role,
-        allowed: allowed.iter().map(|text| text.parse().unwrap()).collect(),
-        allow_client_auth: false,
+        rights: Rights::to_names(allowed.iter().map(|text| text.parse().unwrap())),
         created_at: Timestamp::UNIX_EPOCH,
         expires_at: None,
         salt: None,
@@ -125,6 +129,20 @@ fn one_rule_must_cover_all_that_goes_beyond_the_callers_own_rights() {
             "{identity:?}"
         );
     }
+}
+
+#[test]
+fn a_service_account_gets_its_own_svid_and_nothing_beside_it() {
+    let account = Principal::of_requester("system:serviceaccount:shop:web");
+    let web = Caller::new(account, Role::Requester, None).allowing("web.shop.svc".parse());
+    let (own, both) = ("spiffe://a.test/ns/shop/sa/web", Usages::ServerAndClient);
+    let granted = |caller: &Caller, identity| policy().grant(caller, identity, None).is_ok();
+    assert!(granted(&web, identity(&[], "", own, both)));
+    assert!(!granted(&web, identity(&[], "", "spiffe://a.test/ns/shop/sa/db", both)));
+    assert!(!granted(&web, identity(&[], "CN=web.shop.svc", own, both)));
+    let named = identity(&["web.shop.svc"], "", own, both);
+    assert!(!granted(&web, named.clone()));
+    assert!(granted(&web.with(&Rights { client_auth: true, ..Rights::default() }), named));
 }
 
 #[test]

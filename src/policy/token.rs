@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use super::{Pattern, Rate, Role};
+use super::{Rate, Rights, Role};
 
 /// What is on record about a bearer token. Its secret is not.
 #[derive(Clone, Debug, PartialEq)]
@@ -9,8 +9,7 @@ pub struct Token {
     /// The SHA-256 of the secret. Secrets hold 256 random bits, so a slow hash would add nothing.
     pub hash: [u8; 32],
     pub role: Role,
-    pub allowed: Vec<Pattern>,
-    pub allow_client_auth: bool,
+    pub rights: Rights,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     /// Set if the secret derives from the seal key, which lets every replica write `admin.token`.

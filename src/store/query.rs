@@ -8,7 +8,10 @@ use super::{
     AuditEvent, Record, Result, StoreError,
     backend::{Backend, EventKey, Index},
 };
-use crate::pki::{AuthorityId, Name, Serial};
+use crate::{
+    pki::{AuthorityId, Name, Serial, Subject},
+    policy::UriPattern,
+};
 
 /// Newest first. A page may be short, or empty, and still have a successor.
 pub struct Page<T> {
@@ -22,6 +25,9 @@ pub struct CertificateQuery {
     pub name: Option<Name>,
     /// For this domain or a name below it.
     pub under: Option<String>,
+    /// A pattern.
+    pub subject: Option<Subject>,
+    pub uri: Option<UriPattern>,
     pub requester: Option<String>,
     pub authority: Option<AuthorityId>,
     pub expires_before: Option<Timestamp>,
@@ -103,6 +109,14 @@ impl CertificateQuery {
             && self.authority.is_none_or(|authority| authority == record.authority)
             && self.expires_before.is_none_or(|time| not_after < time)
             && self.expires_after.is_none_or(|time| not_after >= time)
+            && self
+                .uri
+                .as_ref()
+                .is_none_or(|it| record.certificate.uris().iter().any(|uri| it.allows(uri)))
+            && self
+                .subject
+                .as_ref()
+                .is_none_or(|it| it.matches(&record.certificate.parsed_subject()))
             && self.revoked.is_none_or(|revoked| revoked == record.revocation.is_some())
             && self.valid_at.is_none_or(valid_at)
     }

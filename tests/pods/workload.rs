@@ -1,5 +1,6 @@
 //! The program in the test pods. With no argument it is a webhook that serves `/tls`. With a host
-//! it calls that host without end, trusting `SSL_CERT_FILE`, and prints a line for each call.
+//! it calls that host without end, trusting `SSL_CERT_FILE`, and prints a line for each call. With
+//! `MUTUAL` set, the client presents `/tls` too, and the server demands that.
 
 use std::{
     env,
@@ -14,7 +15,7 @@ use std::{
 
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
-    crypto::aws_lc_rs::default_provider,
+    crypto::aws_lc_rs::default_provider, server::WebPkiClientVerifier,
 };
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::{Value, json};
@@ -47,14 +48,30 @@ fn main() -> Result<()> {
 }
 
 fn load() -> Result<Arc<ServerConfig>> {
+    let provider = Arc::new(default_provider());
+    let clients = match env::var_os("MUTUAL") {
+        Some(_) => WebPkiClientVerifier::builder_with_provider(roots()?.into(), provider.clone())
+            .build()?,
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let (chain, key) = identity()?;
+    let builder =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.with_client_cert_verifier(clients).with_single_cert(chain, key)?))
+}
+
+fn identity() -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
     let version = fs::canonicalize("/tls/..data")?;
     let chain = CertificateDer::pem_file_iter(version.join("tls.crt"))?.flatten().collect();
-    let key = PrivateKeyDer::from_pem_file(version.join("tls.key"))?;
-    let config = ServerConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)?;
-    Ok(Arc::new(config))
+    Ok((chain, PrivateKeyDer::from_pem_file(version.join("tls.key"))?))
+}
+
+fn roots() -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(
+        CertificateDer::pem_file_iter(env::var("SSL_CERT_FILE")?)?.flatten(),
+    );
+    Ok(roots)
 }
 
 /// Closes the connection after one answer, so that every call is a handshake.
@@ -83,14 +100,16 @@ fn answer(config: Arc<ServerConfig>, stream: TcpStream) -> Result<()> {
 
 /// Gives the end of the server's certificate, which tells one from another.
 fn call(host: &str) -> Result<String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        CertificateDer::pem_file_iter(env::var("SSL_CERT_FILE")?)?.flatten(),
-    );
-    let config = ClientConfig::builder_with_provider(default_provider().into())
+    let builder = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+        .with_root_certificates(roots()?);
+    let config = match env::var_os("MUTUAL") {
+        Some(_) => {
+            let (chain, key) = identity().or_else(|_| identity())?;
+            builder.with_client_auth_cert(chain, key)?
+        }
+        None => builder.with_no_client_auth(),
+    };
     let connection = ClientConnection::new(Arc::new(config), host.to_owned().try_into()?)?;
     let mut tls = StreamOwned::new(connection, TcpStream::connect((host, 443))?);
     write!(tls, "GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")?;

@@ -1,20 +1,18 @@
 //! Many cert-manager Certificates at once, against the same writes from plain connections.
 
 use std::{
-    collections::HashSet,
     ops::Range,
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
     Bench,
-    cluster::{CONNECTIONS, Watch, account},
+    cluster::{CONNECTIONS, Watch, account, each},
     harness::{ControlPlane, Service, eventually},
-    https::{Origin, Protocol},
+    https::Origin,
     machine::peak_memory,
     report::{judged, milliseconds},
 };
@@ -38,7 +36,7 @@ pub async fn measure(bench: &Bench) {
     create(&origin, 0..few, "ECDSA", 256).await;
     let start = Instant::now();
     let mut service = builder.arg("--cert-manager=replace").start();
-    until_ready(&mut watch, few).await;
+    watch.until(few, "True").await;
     let ours = start.elapsed().as_secs_f64();
     service.terminate();
 
@@ -47,6 +45,7 @@ pub async fn measure(bench: &Bench) {
     create(&origin, few..2 * few, "ECDSA", 256).await;
     let start = Instant::now();
     let writes = each(&origin, few..2 * few, |name| {
+        let name = name.to_string();
         let mut secret = secret.clone();
         let annotations = json!({"cert-manager.io/certificate-name": name});
         let metadata = json!({"name": name, "uid": null, "resourceVersion": null, "managedFields": null, "annotations": annotations});
@@ -60,7 +59,7 @@ pub async fn measure(bench: &Bench) {
             ),
         ]
     });
-    tokio::join!(writes, until_ready(&mut watch, few));
+    tokio::join!(writes, watch.until(few, "True"));
     let plain = start.elapsed().as_secs_f64();
     let measured = format!("{ours:.2} s, against {plain:.2} s for {CONNECTIONS} plain connections");
     judged(format!("{few} Certificates ready"), measured, "within 1.5 times", ours <= plain * 1.5);
@@ -72,7 +71,7 @@ pub async fn measure(bench: &Bench) {
         let mut kinds = status["publication"]["kinds"].as_array().into_iter().flatten();
         kinds.any(|it| it["kind"] == "Certificate" && it["current"] == many)
     };
-    until_ready(&mut watch, many - 2 * few).await;
+    watch.until(many - 2 * few, "True").await;
     eventually("every Certificate is current", at_rest);
     let memory = peak_memory(service.process());
     judged(
@@ -97,7 +96,7 @@ pub async fn measure(bench: &Bench) {
     let mut newcomer = certificate("web", "ECDSA", 256);
     newcomer["metadata"]["namespace"] = "other".into();
     plane.create(newcomer);
-    until_ready(&mut other, 1).await;
+    other.until(1, "True").await;
     let waited = milliseconds(start.elapsed());
     let what = format!("A Certificate beside another namespace's {few} of RSA-4096");
     judged(what, format!("{waited:.0} ms"), "within a second", waited <= 1000.0);
@@ -110,31 +109,8 @@ fn certificate(name: &str, algorithm: &str, size: u32) -> Value {
 }
 
 async fn create(origin: &Origin, numbers: Range<usize>, algorithm: &str, size: u32) {
-    let post =
-        |name: &str| vec![(Method::POST, CERTIFICATES.into(), certificate(name, algorithm, size))];
+    let post = |name: usize| {
+        vec![(Method::POST, CERTIFICATES.into(), certificate(&name.to_string(), algorithm, size))]
+    };
     each(origin, numbers, post).await;
-}
-
-async fn each(
-    origin: &Origin,
-    numbers: Range<usize>,
-    requests: impl Fn(&str) -> Vec<(Method, String, Value)>,
-) {
-    let mut connections = origin.connect_many(Protocol::Http1, CONNECTIONS).await;
-    let shares = connections.iter_mut().enumerate().map(async |(first, connection)| {
-        for number in numbers.clone().skip(first).step_by(CONNECTIONS) {
-            for (method, path, body) in requests(&number.to_string()) {
-                connection.call(method, &path, &body).await;
-            }
-        }
-    });
-    join_all(shares).await;
-}
-
-async fn until_ready(watch: &mut Watch, count: usize) {
-    let mut ready = HashSet::new();
-    while ready.len() < count {
-        let (name, status) = watch.next().await;
-        ready.extend((status == "True").then_some(name));
-    }
 }

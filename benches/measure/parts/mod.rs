@@ -2,6 +2,7 @@
 
 pub mod certificates;
 pub mod issue;
+pub mod pods;
 pub mod postgres;
 pub mod publish;
 pub mod revoke;

@@ -8,8 +8,8 @@ use zeroize::Zeroizing;
 use super::{Account, Permit, Reviewer};
 use crate::{
     ca::{Clock, Error, state::Mirror},
-    pki::{Name, sha256},
-    policy::{Caller, Pattern, Principal, Rate, Role, Token, TokenId},
+    pki::{Identity, sha256},
+    policy::{Caller, Principal, Rate, Role, Token, TokenId},
 };
 
 /// Tells our tokens from Kubernetes', and lets secret scanners find them.
@@ -112,18 +112,17 @@ impl Authenticator {
         }
     }
 
-    /// For a service account, the caller with those of `wanted` that the cluster lets it have.
+    /// For a service account, the caller with as much of `wanted` as the cluster lets it have.
     pub async fn entitled(
         &self,
         session: &Session,
-        wanted: &[Name],
+        wanted: &Identity,
     ) -> Result<Option<Caller>, Error> {
         match (&session.credential, &self.reviewer) {
             (Credential::Account { account, .. }, Some(reviewer))
                 if account.role != Role::Admin =>
             {
-                let allowed = reviewer.allowed_names(account, wanted).await?;
-                Ok(Some(session.caller.clone().allowing(allowed.into_iter().map(Pattern::exactly))))
+                Ok(Some(session.caller.clone().with(&reviewer.rights(account, wanted).await?)))
             }
             _ => Ok(None),
         }

@@ -2,19 +2,21 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-use crate::{pki::Name, policy::Role};
+use crate::{
+    pki::Identity,
+    policy::{Rights, Role},
+};
 
 /// Judges service-account tokens.
 #[async_trait]
 pub trait Reviewer: Send + Sync {
     async fn review(&self, token: &str) -> Result<Account, ReviewError>;
 
-    /// Those of `wanted` that the account may have.
-    async fn allowed_names(
-        &self,
-        account: &Account,
-        wanted: &[Name],
-    ) -> Result<Vec<Name>, ReviewError>;
+    /// The role that RBAC gives an account.
+    async fn role(&self, account: &Account) -> Result<Role, ReviewError>;
+
+    /// As much of `wanted` as the cluster lets the account have.
+    async fn rights(&self, account: &Account, wanted: &Identity) -> Result<Rights, ReviewError>;
 
     /// A right that it lacked lately.
     fn problem(&self) -> Option<String>;

@@ -14,8 +14,8 @@ use crate::{
         signing::Signing,
         state::ATTEMPTS,
     },
-    pki::{BACKDATE, Content, Csr, Identity, PrivateKey, Serial},
-    policy::{Caller, Grant, Policy, Refusal},
+    pki::{BACKDATE, Content, Csr, Identity, PrivateKey, Serial, Uri},
+    policy::{Caller, Grant, Policy, Principal, Refusal},
     rotation::{Authorities, Authority},
     store::{Action, Change, Record, StoreError},
 };
@@ -74,9 +74,25 @@ impl Issuance {
         self.fulfil(session, &order, Operation::Renew).await
     }
 
+    /// Asks the policy alone, so nothing is signed or audited.
+    pub fn would_grant(&self, caller: &Caller, identity: &Identity) -> Result<(), Refusal> {
+        self.policy.grant(caller, identity.clone(), None).map(drop)
+    }
+
+    pub fn spiffe_id(&self, namespace: &str, account: &str) -> Result<Uri, Refusal> {
+        self.policy.spiffe_id(&Principal::ServiceAccount {
+            namespace: namespace.into(),
+            name: account.into(),
+        })
+    }
+
+    pub fn gives_spiffe_ids(&self) -> bool {
+        self.policy.trust_domain.is_some()
+    }
+
     /// Whether the order would be granted. Nothing is signed.
     pub(super) async fn authorize(&self, session: &Session, order: &Order) -> Result<Grant, Error> {
-        let identity = order.identity();
+        let identity = order.identity(&self.policy, &session.caller().principal);
         let names = identity.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
         let work = async { self.grant(session, identity?, order).await };
         self.admission.run(session, Operation::Issue.for_names(&names), work).await
@@ -88,7 +104,8 @@ impl Issuance {
         order: &Order,
         operation: Operation,
     ) -> Result<Issued, Error> {
-        let (caller, started, identity) = (session.caller(), Instant::now(), order.identity());
+        let (caller, started) = (session.caller(), Instant::now());
+        let identity = order.identity(&self.policy, &caller.principal);
         let names = identity.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
         let work = async {
             let grant = self.grant(session, identity?, order).await?;
@@ -121,6 +138,11 @@ impl Issuance {
         reason: &str,
     ) -> Result<Option<bool>, Error> {
         let (serial, is_essential) = (record.serial, caller.principal.is_essential());
+        // An event lists only DNS names and addresses, so the rest goes with its reason.
+        let rest = record.certificate.claims().split_off(record.certificate.names().len());
+        let reason =
+            rest.iter().map(String::as_str).chain([reason]).filter(|part| !part.is_empty());
+        let reason = reason.collect::<Vec<_>>().join("; ");
         let event = event(record.issued_at, caller, operation.action(), serial, reason);
         let authorities_version = state.authorities_version;
         let change = Change {
@@ -149,7 +171,7 @@ impl Issuance {
         wanted: Identity,
         order: &Order,
     ) -> Result<Grant, Error> {
-        let entitled = self.admission.authenticator.entitled(session, &wanted.names).await?;
+        let entitled = self.admission.authenticator.entitled(session, &wanted).await?;
         Ok(self.policy.grant(
             entitled.as_ref().unwrap_or(session.caller()),
             wanted,

@@ -6,6 +6,7 @@ use crate::{
         Csr, CsrNameError, Identity, KeyAlgorithm, Name, NameError, Names, PublicKey, Subject, Uri,
         Usages,
     },
+    policy::{Policy, Principal},
 };
 
 /// A request for a certificate, in the same form from every way in.
@@ -17,6 +18,8 @@ pub struct Order {
     /// By default it follows from the names.
     pub subject: Option<Subject>,
     pub usages: Usages,
+    /// Whether it is for the caller's SPIFFE ID.
+    pub spiffe: bool,
     pub key: KeySource,
     pub lifetime: Option<SignedDuration>,
     /// For the audit trail.
@@ -35,7 +38,16 @@ impl Order {
     /// A server's certificate of the default lifetime.
     pub fn new(names: Vec<Name>, key: KeySource) -> Self {
         let (uris, reason) = (Vec::new(), String::new());
-        Self { names, uris, subject: None, usages: Usages::Server, key, lifetime: None, reason }
+        Self {
+            names,
+            uris,
+            subject: None,
+            usages: Usages::Server,
+            spiffe: false,
+            key,
+            lifetime: None,
+            reason,
+        }
     }
 
     pub fn of(Identity { names, uris, subject, usages }: Identity, key: KeySource) -> Self {
@@ -43,7 +55,14 @@ impl Order {
     }
 
     /// What policy is asked for.
-    pub(super) fn identity(&self) -> Result<Identity, Error> {
+    pub(super) fn identity(&self, policy: &Policy, holder: &Principal) -> Result<Identity, Error> {
+        if self.spiffe {
+            if self.subject.is_some() || !self.uris.is_empty() || self.usages == Usages::Client {
+                return Err(Error::MixedSvid);
+            }
+            let names = Names::possibly_none(self.names.clone()).map_err(Error::Names)?;
+            return Ok(Identity::svid(policy.spiffe_id(holder)?, names));
+        }
         let has_subject = self.subject.as_ref().is_some_and(|subject| !subject.is_empty());
         let needs_names = self.uris.is_empty() && (self.usages.include_server() || !has_subject);
         let names = match &self.key {

@@ -18,6 +18,7 @@ use crate::{
         inventory,
     },
     pki::Serial,
+    policy::Principal,
     rotation::{Authorities, Authority, AuthorityState, LeafFilter},
     store::{CertificateQuery, Record, Store},
 };
@@ -125,7 +126,10 @@ async fn survey(store: &Store, ours: &Authorities, now: Timestamp) -> Result<Unr
             found.compromised += u64::from(is_compromised);
             found.old_root.add(Described::new(record.clone(), ours, now));
         }
-        if is_expiring(authority, record.serial, end, now) {
+        // A pod's certificate is meant to lapse with the pod.
+        if is_expiring(authority, record.serial, end, now)
+            && !matches!(record.holder(), Principal::Pod { .. })
+        {
             found.expired += u64::from(end < now);
             found.expiring.add(Described::new(record, ours, now));
         }
@@ -198,7 +202,7 @@ impl Successors {
     }
 
     fn names(&self, record: &Record) -> Vec<u64> {
-        let names = record.certificate.names().iter();
-        names.map(|name| self.hasher.hash_one((&record.requester, name))).collect()
+        let claims = record.certificate.claims().into_iter();
+        claims.map(|name| self.hasher.hash_one((&record.requester, name))).collect()
     }
 }

@@ -23,9 +23,18 @@ pub struct Profile {
     /// Also allow use as a TLS client certificate
     #[arg(long)]
     pub client_auth: bool,
-    /// The file permissions of tls.key, in octal
-    #[arg(long, value_name = "MODE", default_value = "0600", value_parser = mode)]
-    pub key_mode: u32,
+    /// Allow only use as a TLS client certificate. With --subject or --uri it needs no NAME
+    #[arg(long)]
+    pub client_only: bool,
+    /// The whole subject, such as 'CN=app,O=shop' [default: the first DNS name as the common name]
+    #[arg(long)]
+    pub subject: Option<pki::Subject>,
+    /// A URI name. May be repeated
+    #[arg(long)]
+    pub uri: Vec<pki::Uri>,
+    /// Get the SPIFFE ID of the calling service account, as an X.509-SVID
+    #[arg(long, conflicts_with_all = ["subject", "uri", "client_only"])]
+    pub spiffe: bool,
 }
 
 impl Profile {
@@ -40,6 +49,10 @@ impl Profile {
             lifetime: self.lifetime.clone().unwrap_or_default(),
             key_algorithm: self.key_algorithm.to_string(),
             client_auth: self.client_auth,
+            client_only: self.client_only,
+            subject: self.subject.as_ref().map(ToString::to_string).unwrap_or_default(),
+            uris: self.uri.iter().map(ToString::to_string).collect(),
+            spiffe: self.spiffe,
             ..Default::default()
         }
     }
@@ -48,11 +61,6 @@ impl Profile {
 /// Checks a duration that is passed on as text.
 pub fn duration(text: &str) -> Result<String, pki::DurationError> {
     pki::parse_duration(text).map(|_| text.to_owned())
-}
-
-fn mode(text: &str) -> Result<u32, &'static str> {
-    let mode = u32::from_str_radix(text, 8).ok().filter(|mode| (0o400..=0o777).contains(mode));
-    mode.ok_or("expected permissions in octal that let the owner read, such as 0640")
 }
 
 /// An instant as people type it.
@@ -99,9 +107,15 @@ pub async fn serial(argument: &str) -> Result<(String, Option<Certificate>)> {
     } else {
         return Ok((argument.to_owned(), None));
     };
-    let leaf = certificates.iter().find(|certificate| !certificate.is_ca()).context(
-        "that is a CA's certificate: `service-ca status` shows those, and \
-         `service-ca rotate --compromised ID` withdraws one",
+    // A Certificate's CA is on record too. A file of several roots does not say which one is meant.
+    let is_charts = |ca: &&Certificate| {
+        let is_alone = certificates.len() == 1 || !ca.is_self_signed();
+        is_alone && ca.serial().is_some() && !ca.subject().contains("CN=service-ca root ")
+    };
+    let leaf = certificates.iter().find(|certificate| !certificate.is_ca());
+    let leaf = leaf.or(certificates.first().filter(is_charts)).context(
+        "that is a CA's certificate. If `service-ca status` shows it, `service-ca rotate \
+         --compromised ID` withdraws it. If it is a cert-manager Certificate's, delete its Secret",
     )?;
     Ok((leaf.serial_hex(), Some(leaf.clone())))
 }

@@ -8,16 +8,16 @@ use anyhow::{Context, Result, ensure};
 use zeroize::Zeroizing;
 
 use super::{
-    agent::folder::{self, BUNDLE, CHAIN, KEY},
+    agent::folder,
     connection::{ConnectionArgs, call},
+    files::{FileArgs, KEY},
     input::Profile,
     output::{OutputArgs, print_json, say, warn, words},
 };
 use crate::{
     api::{IssueCertificateRequest, IssueCertificateResponse},
-    cli::storage::write_atomically,
     client::{renewal::generate_key, source::Source},
-    pki::{Csr, Name, PrivateKey},
+    pki::{Certificate, Csr, Name, PrivateKey},
 };
 
 /// Get a certificate. The private key is generated locally and never sent to the CA
@@ -25,21 +25,24 @@ use crate::{
 #[command(after_help = "Examples:
   service-ca issue web.shop.svc --out tls/
   service-ca issue db.shop.svc 10.0.0.7 --lifetime 30d --key-algorithm rsa-2048 --out tls/
+  service-ca issue --subject 'CN=app_user,O=shop' --client-only --out tls/
   service-ca issue --csr web.csr --out - > web.crt")]
 pub struct Args {
     /// The DNS names and IP addresses for the certificate [default with --csr: the names in the
     /// CSR]
-    #[arg(value_name = "NAME", required_unless_present = "csr", value_delimiter = ',')]
+    #[arg(value_name = "NAME", required_unless_present_any = ["csr", "subject", "uri", "spiffe"], value_delimiter = ',')]
     names: Vec<Name>,
     /// The folder to write tls.crt, tls.key and ca.crt to, or - to print the certificate chain and
     /// the key
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Use this certificate signing request (CSR) instead of generating a key
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["key_algorithm", "key_mode"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["key_algorithm", "key_mode", "format"])]
     csr: Option<PathBuf>,
     #[command(flatten)]
     profile: Profile,
+    #[command(flatten)]
+    files: FileArgs,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -58,13 +61,16 @@ pub async fn run(args: Args) -> Result<()> {
 async fn issue(args: &Args, folder: Option<&Path>) -> Result<()> {
     let client = args.connection.client()?;
     let _lock = folder.map(folder::lock).transpose()?;
+    ensure!(folder.is_some() || !args.files.has_formats(), "--format needs a folder as --out");
+    folder.map(|folder| args.files.check(folder)).transpose()?;
     let (key, csr_pem) = match &args.csr {
         Some(path) => {
             (None, Source::new("certificate request", path).read_text().await?.to_string())
         }
         None => {
             let key = generate_key(args.profile.key_algorithm).await?;
-            (Some(key.to_pem()), Csr::create(&key, &args.names)?)
+            let request = Csr::create(&key, &[])?;
+            (Some(key), request)
         }
     };
     ensure!(!csr_pem.trim().is_empty(), "the certificate request is empty");
@@ -84,6 +90,10 @@ async fn issue(args: &Args, folder: Option<&Path>) -> Result<()> {
         ip_addresses: wanted.ip_addresses,
         lifetime: wanted.lifetime,
         client_auth: wanted.client_auth,
+        client_only: wanted.client_only,
+        subject: wanted.subject,
+        uris: wanted.uris,
+        spiffe: wanted.spiffe,
         csr_pem,
         key_algorithm: String::new(),
     };
@@ -95,20 +105,19 @@ async fn issue(args: &Args, folder: Option<&Path>) -> Result<()> {
     let certificate = issued.certificate.clone().unwrap_or_default();
 
     let Some(folder) = folder else {
-        let private_key_pem = key.as_deref().cloned().unwrap_or_default();
+        let private_key_pem = key.map(|key| key.to_pem().to_string()).unwrap_or_default();
         if args.output.is_json() {
             return Ok(print_json(&IssueCertificateResponse { private_key_pem, ..issued })?);
         }
         return Ok(write!(io::stdout(), "{}{private_key_pem}", certificate.chain_pem)?);
     };
-    let key = key.as_ref().map(|key| (KEY, &**key, args.profile.key_mode));
-    let public = [(CHAIN, &certificate.chain_pem, 0o644), (BUNDLE, &issued.bundle_pem, 0o644)];
+    let chain = Certificate::parse_all(certificate.chain_pem.as_bytes())?;
+    let roots = Certificate::parse_all(issued.bundle_pem.as_bytes())?;
     let mut written = Vec::new();
-    for (name, content, mode) in key.into_iter().chain(public) {
-        let path = folder.join(name);
-        write_atomically(&path, content.as_bytes(), mode)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        written.push(name);
+    for file in args.files.render(key.as_ref(), &chain, &roots)? {
+        file.write_in(folder)
+            .with_context(|| format!("cannot write {}", folder.join(file.name).display()))?;
+        written.push(file.name);
     }
     if args.output.is_json() {
         return Ok(print_json(&issued)?);

@@ -27,6 +27,12 @@ pub struct Args {
     /// Only certificates for this domain or any name below it
     #[arg(long, value_name = "DOMAIN")]
     under: Option<String>,
+    /// Only certificates with this whole subject, such as 'CN=*,O=shop'
+    #[arg(long)]
+    subject: Option<String>,
+    /// Only certificates with this URI. A final /* stands for the rest of the path
+    #[arg(long)]
+    uri: Option<String>,
     /// Only certificates that you must renew within this time, such as 7d, soonest first. Includes
     /// those that expired in the last 7 days, but not those that are already replaced or that the
     /// CA renews automatically
@@ -74,6 +80,8 @@ pub async fn run(args: Args) -> Result<()> {
         ));
     }
     let mut request = ListCertificatesRequest {
+        subject: args.subject.unwrap_or_default(),
+        uri: args.uri.unwrap_or_default(),
         under: args.under.unwrap_or_default(),
         expiring_within: args.expiring.unwrap_or_default(),
         name: args.name.unwrap_or_default(),
@@ -153,6 +161,9 @@ impl Row for Certificate {
         "revoked_at",
         "revocation_reason",
         "revoked_by",
+        "subject",
+        "uris",
+        "client_only",
     ];
 
     fn table_cells(&self) -> Vec<String> {
@@ -180,6 +191,9 @@ impl Row for Certificate {
             words::time(revocation.revoked_at),
             words::revocation_reason(self).unwrap_or_default(),
             revocation.revoked_by,
+            self.subject.clone(),
+            self.uris.join(" "),
+            self.client_only.to_string(),
         ]
     }
 }

@@ -6,6 +6,7 @@ mod backup;
 mod bundle;
 mod connection;
 mod doctor;
+mod files;
 mod import;
 mod input;
 mod issue;

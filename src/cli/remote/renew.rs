@@ -33,7 +33,9 @@ pub async fn run(Args { certificate: name, namespace, kubeconfig }: Args) -> Res
 
 fn certificate(text: &str) -> Result<String> {
     match text.split_once('/') {
-        Some((kind, name)) if kind.to_lowercase().starts_with("cert") => names::object_name(name),
+        Some((kind, name)) if kind.to_lowercase().starts_with("cert") && !name.contains('/') => {
+            names::object_name(name)
+        }
         _ => bail!("write it as certificate/NAME, and give the namespace with -n"),
     }
 }

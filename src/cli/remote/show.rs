@@ -38,10 +38,15 @@ pub async fn run(args: Args) -> Result<()> {
     if args.pem {
         return Ok(certificate.chain_pem.lines().try_for_each(say)?);
     }
-    let usage = if certificate.client_auth { "TLS server and client" } else { "TLS server" };
+    let usage = match (certificate.client_only, certificate.client_auth) {
+        (true, _) => "TLS client",
+        (_, true) => "TLS server and client",
+        _ => "TLS server",
+    };
     let mut rows = vec![
         ("Serial", certificate.serial.clone()),
         ("Names", words::names(&certificate).join(", ")),
+        ("Subject", certificate.subject.clone()),
         ("State", words::validity(&certificate).into()),
         ("Use", usage.into()),
         ("Requester", certificate.requester.clone()),

@@ -64,6 +64,13 @@ struct CreateArgs {
     /// any name below shop.svc. May be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     allow: Vec<String>,
+    /// A whole subject that the token may have, such as 'CN=app,O=shop'. A * stands for any one
+    /// value. May be repeated
+    #[arg(long, value_name = "PATTERN")]
+    allow_subject: Vec<String>,
+    /// A URI that the token may have. A final /* stands for the rest of the path. May be repeated
+    #[arg(long, value_name = "PATTERN")]
+    allow_uri: Vec<String>,
     /// Allow the token to request TLS client certificates
     #[arg(long)]
     allow_client_auth: bool,
@@ -101,6 +108,8 @@ async fn create(args: CreateArgs) -> Result<()> {
         name: args.name,
         role: role.into(),
         allowed_names: args.allow,
+        allowed_subjects: args.allow_subject,
+        allowed_uris: args.allow_uri,
         allow_client_auth: args.allow_client_auth,
         lifetime: args.lifetime.unwrap_or_default(),
         rate: args.rate.map(|rate| rate.to_string()).unwrap_or_default(),
@@ -149,7 +158,12 @@ fn print_table(tokens: &[Token]) -> Result<()> {
             if token.rate.is_empty() { "unlimited".into() } else { token.rate.clone() },
             match token.role() {
                 api::Role::Admin => "any name".into(),
-                _ => token.allowed_names.join(", ") + client_auth,
+                _ => {
+                    [&token.allowed_names[..], &token.allowed_uris, &token.allowed_subjects]
+                        .concat()
+                        .join(", ")
+                        + client_auth
+                }
             },
         ]
     };
@@ -175,6 +189,12 @@ struct UpdateArgs {
     /// Replace the token's whole list of allowed names. May be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', group = "change")]
     allow: Vec<String>,
+    /// Replace its allowed subjects. May be repeated, and '' takes them all away
+    #[arg(long, value_name = "PATTERN", group = "change")]
+    allow_subject: Vec<String>,
+    /// Replace its allowed URIs. May be repeated, and '' takes them all away
+    #[arg(long, value_name = "PATTERN", group = "change")]
+    allow_uri: Vec<String>,
     /// Allow the token to request TLS client certificates. Use --allow-client-auth=false to forbid
     /// it
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -196,6 +216,8 @@ async fn update(args: UpdateArgs) -> Result<()> {
     let request = UpdateTokenRequest {
         name: args.name,
         allowed_names: args.allow,
+        allowed_subjects: args.allow_subject,
+        allowed_uris: args.allow_uri,
         allow_client_auth: args.allow_client_auth,
         lifetime: args.lifetime.unwrap_or_default(),
         rate: args.rate.unwrap_or_default(),

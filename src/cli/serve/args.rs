@@ -15,7 +15,7 @@ use crate::{
     cli::{names::namespace, storage::StorageArgs},
     cluster,
     pki::{KeyAlgorithm, Name, Names, format_duration, parse_duration},
-    policy::{MIN_LIFETIME, Pattern, Rate},
+    policy::{MIN_LIFETIME, Pattern, Rate, TrustDomain},
 };
 
 const DEFAULT_NAMESPACE: &str = "service-ca";
@@ -161,6 +161,15 @@ pub struct Args {
     #[arg(value_parser = BoolishValueParser::new())]
     pub openshift_bundles: bool,
 
+    /// Give each service account the SPIFFE ID spiffe://DOMAIN/ns/NAMESPACE/sa/NAME
+    #[arg(long, env = "SERVICE_CA_TRUST_DOMAIN", value_name = "DOMAIN", help_heading = CLUSTER)]
+    pub trust_domain: Option<TrustDomain>,
+
+    /// Sign PodCertificateRequests and CertificateSigningRequests, and publish ClusterTrustBundles
+    #[arg(long, env = "SERVICE_CA_KUBERNETES_SIGNERS", help_heading = CLUSTER)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub kubernetes_signers: bool,
+
     /// A file or folder of webhook configurations that service-ca creates and repairs
     #[arg(long, env = "SERVICE_CA_MANAGE_WEBHOOKS", value_name = "PATH", help_heading = CLUSTER)]
     pub manage_webhooks: Option<PathBuf>,
@@ -228,6 +237,7 @@ impl Args {
             retention: self.retention,
             endpoint_names: self.endpoint_names(cluster.map(|cluster| cluster.own().name()))?,
             account_rate: self.account_rate,
+            trust_domain: self.trust_domain.clone(),
             clustered: cluster.is_some(),
             replace_cluster_ca: self.replace_cluster_ca.clone(),
         })
@@ -248,6 +258,8 @@ impl Args {
             recovery_secret: self.recovery_secret,
             openshift_bundles: self.openshift_bundles,
             cert_manager: self.cert_manager.settings(),
+            kubernetes_signers: self.kubernetes_signers,
+            account_rate: self.account_rate,
             elect,
         }
     }

@@ -16,24 +16,11 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::SyncIoBridge;
 
+use super::error::ApiError;
 use super::object::{Key, Meta, Resource};
 
 #[derive(Clone)]
 pub struct Api(kube::Client);
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("{message}")]
-    Status { code: u16, message: String, retry_after: Duration },
-    #[error("{0:?} is not a valid name for an object or a namespace")]
-    Name(String),
-    #[error("the API server did not answer in time")]
-    Stalled,
-    #[error("the API server cannot be reached: {0}")]
-    Unreachable(String),
-    #[error("the API server's answer cannot be read")]
-    Garbled,
-}
 
 #[derive(Deserialize)]
 pub struct Page {
@@ -70,7 +57,6 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 /// The server ends each watch after this long, so one that outlasts it has stalled.
 pub const WATCH_SECONDS: u32 = 25;
 const MAX_REFUSAL_BYTES: u64 = 4 << 20;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(2);
 const PAGE_SIZE: u32 = 500;
 const FIELD_MANAGER: &str = "service-ca";
 
@@ -81,7 +67,7 @@ impl Api {
 
     pub async fn get(&self, resource: Resource, key: &Key) -> Result<Option<Value>, ApiError> {
         let request =
-            collection(resource, &key.namespace)?.get(segment(&key.name)?, &GetParams::default());
+            collection(resource, &key.namespace)?.get(name(resource, key)?, &GetParams::default());
         match self.call(request, READ_TIMEOUT).await {
             Err(error) if error.is_not_found() => Ok(None),
             result => result.map(Some),
@@ -124,7 +110,7 @@ impl Api {
         );
         let params =
             PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
-        let (collection, name) = (collection(resource, &key.namespace)?, segment(&key.name)?);
+        let (collection, name) = (collection(resource, &key.namespace)?, name(resource, key)?);
         let request = match part.strip_prefix('/') {
             Some(subresource) => collection.patch_subresource(subresource, name, &params, &patch),
             None => collection.patch_metadata(name, &params, &patch),
@@ -140,10 +126,44 @@ impl Api {
     ) -> Result<(), ApiError> {
         let params = DeleteParams::default()
             .preconditions(Preconditions { resource_version: Some(version.into()), uid: None });
-        let request = collection(resource, &key.namespace)?.delete(segment(&key.name)?, &params);
+        let request = collection(resource, &key.namespace)?.delete(name(resource, key)?, &params);
         match self.call::<serde::de::IgnoredAny>(request, WRITE_TIMEOUT).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
+        }
+    }
+
+    /// Whether the cluster has this resource in this version.
+    pub async fn serves(&self, resource: Resource) -> Result<bool, ApiError> {
+        let request =
+            http::Request::get(format!("/apis/{}", resource.api_version)).body(Vec::new());
+        let request = request.map_err(kube::core::request::Error::BuildRequest);
+        match self.call::<Value>(request, READ_TIMEOUT).await {
+            Err(error) if error.is_not_found() => Ok(false),
+            found => Ok(found?["resources"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|it| it["name"] == resource.plural)),
+        }
+    }
+
+    /// What `keep` makes of each whole object in a namespace.
+    pub async fn list_whole(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        keep: impl Fn(&Value) -> Value,
+    ) -> Result<Vec<Value>, ApiError> {
+        let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(100));
+        loop {
+            let page: Value =
+                self.call(collection(resource, namespace)?.list(&params), READ_TIMEOUT).await?;
+            kept.extend(page["items"].as_array().into_iter().flatten().map(&keep));
+            match page["metadata"]["continue"].as_str() {
+                None | Some("") => return Ok(kept),
+                Some(next) => params = params.continue_token(next),
+            }
         }
     }
 
@@ -155,7 +175,12 @@ impl Api {
         from: &str,
     ) -> Result<Page, ApiError> {
         let continue_token = (!from.is_empty()).then(|| from.to_owned());
-        let params = ListParams { limit: Some(PAGE_SIZE), continue_token, ..ListParams::default() };
+        let params = ListParams {
+            limit: Some(PAGE_SIZE),
+            continue_token,
+            field_selector: resource.field_selector.map(Into::into),
+            ..ListParams::default()
+        };
         let mut body =
             self.open(collection(resource, scope)?.list_metadata(&params), READ_TIMEOUT).await?;
         let (mut pipe, outlet) = tokio::io::duplex(64 * 1024);
@@ -180,8 +205,9 @@ impl Api {
         scope: &str,
         version: &str,
     ) -> Result<impl Stream<Item = Result<WatchEvent, ApiError>> + use<>, ApiError> {
-        let request = collection(resource, scope)?
-            .watch_metadata(&WatchParams::default().timeout(WATCH_SECONDS), version);
+        let mut params = WatchParams::default().timeout(WATCH_SECONDS);
+        params.field_selector = resource.field_selector.map(Into::into);
+        let request = collection(resource, scope)?.watch_metadata(&params, version);
         let lines = self.open(request, READ_TIMEOUT).await?.lines().map_err(ApiError::from);
         Ok(lines.and_then(|line| {
             std::future::ready(serde_json::from_str(&line).map_err(|_| ApiError::Garbled))
@@ -229,73 +255,6 @@ impl Page {
     }
 }
 
-impl ApiError {
-    fn refusal(code: u16, message: &str, retry_after_seconds: u32) -> Self {
-        // Admission webhooks write these messages, and they reach logs and terminals.
-        let message = match message.trim() {
-            "" => format!("the API server answered {code}"),
-            text => text.chars().take(800).map(|c| if c.is_control() { ' ' } else { c }).collect(),
-        };
-        let retry_after = Duration::from_secs(retry_after_seconds.into()).min(LONGEST_RETRY_AFTER);
-        Self::Status { code, message, retry_after }
-    }
-
-    /// How long the API server asks to be left alone.
-    pub fn retry_after(&self) -> Duration {
-        match self {
-            Self::Status { retry_after, .. } => *retry_after,
-            _ => Duration::ZERO,
-        }
-    }
-
-    pub fn is_throttled(&self) -> bool {
-        matches!(self, Self::Status { code: 429, .. })
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        matches!(self, Self::Status { code: 404, .. })
-    }
-
-    pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Status { code: 409, .. })
-    }
-
-    /// Whether the API server as a whole is away or asks for less.
-    pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Status { code: 429 | 503, .. })
-    }
-
-    pub fn is_gone(&self) -> bool {
-        matches!(self, Self::Status { code: 410, .. })
-    }
-}
-
-impl From<Box<Status>> for ApiError {
-    fn from(status: Box<Status>) -> Self {
-        let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-        Self::refusal(status.code, &status.message, seconds)
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => status.into(),
-            other => Self::Unreachable(root_cause(&other)),
-        }
-    }
-}
-
-impl From<std::io::Error> for ApiError {
-    fn from(error: std::io::Error) -> Self {
-        Self::Unreachable(root_cause(&error))
-    }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}
-
 pub async fn within<T, E: Into<ApiError>>(
     timeout: Duration,
     call: impl Future<Output = Result<T, E>>,
@@ -310,6 +269,15 @@ fn collection(resource: Resource, namespace: &str) -> Result<Request, ApiError> 
         "" => format!("/{root}/{api_version}/{plural}"),
         _ => format!("/{root}/{api_version}/namespaces/{}/{plural}", segment(namespace)?),
     }))
+}
+
+/// Kubernetes' certificate APIs allow more in a name than the others do.
+fn name(resource: Resource, key: &Key) -> Result<&str, ApiError> {
+    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:@".contains(&byte);
+    let is_wide = resource.api_version.starts_with("certificates.k8s.io/")
+        && key.name.starts_with(char::is_alphanumeric)
+        && key.name.bytes().all(is_safe);
+    if is_wide { Ok(&key.name) } else { segment(&key.name) }
 }
 
 /// Some names come from annotations, and must not lead to another path.

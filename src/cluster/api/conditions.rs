@@ -24,8 +24,10 @@ pub fn set_condition(object: &mut Value, kind: &str, is_true: bool, reason: &str
         "lastTransitionTime": since.unwrap_or_else(|| time(Timestamp::now())),
     });
     // The API server would drop the field from these, and we would write it again without end.
-    if !matches!(object["kind"].as_str(), Some("CertificateRequest" | "CertificateSigningRequest"))
-    {
+    if !matches!(
+        object["kind"].as_str(),
+        Some("CertificateRequest" | "CertificateSigningRequest" | "PodCertificateRequest")
+    ) {
         new["observedGeneration"] = object["metadata"]["generation"].clone();
     }
     let mut all = object["status"]["conditions"].as_array().cloned().unwrap_or_default();

@@ -8,6 +8,7 @@ mod backoff;
 mod client;
 mod conditions;
 mod connect;
+mod error;
 mod events;
 mod lease;
 mod namespace;
@@ -17,9 +18,10 @@ mod watch;
 
 pub use self::{
     backoff::backoff,
-    client::{Api, ApiError, is_object_name, segment},
+    client::{Api, is_object_name, segment},
     conditions::{condition, holds, remove_condition, set_condition, set_status, time},
     connect::Error,
+    error::ApiError,
     events::{Events, Severity},
     lease::{Lease, Tenure},
     namespace::OwnNamespace,

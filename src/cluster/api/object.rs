@@ -16,6 +16,8 @@ pub struct Resource {
     pub kind: &'static str,
     pub plural: &'static str,
     pub namespaced: bool,
+    /// Limits what is listed and watched.
+    pub field_selector: Option<&'static str>,
 }
 
 impl Resource {
@@ -35,6 +37,7 @@ impl Resource {
         "mutatingwebhookconfigurations",
     );
     pub const NAMESPACE: Self = Self::cluster("v1", "Namespace", "namespaces");
+    pub const POD: Self = Self::namespaced("v1", "Pod", "pods");
     pub const SECRET: Self = Self::namespaced("v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::namespaced("v1", "Service", "services");
     pub const VALIDATING_WEBHOOKS: Self = Self::cluster(
@@ -48,7 +51,7 @@ impl Resource {
         kind: &'static str,
         plural: &'static str,
     ) -> Self {
-        Self { api_version, kind, plural, namespaced: true }
+        Self { api_version, kind, plural, namespaced: true, field_selector: None }
     }
 
     pub const fn cluster(
@@ -56,7 +59,11 @@ impl Resource {
         kind: &'static str,
         plural: &'static str,
     ) -> Self {
-        Self { api_version, kind, plural, namespaced: false }
+        Self { api_version, kind, plural, namespaced: false, field_selector: None }
+    }
+
+    pub const fn selecting(self, fields: &'static str) -> Self {
+        Self { field_selector: Some(fields), ..self }
     }
 }
 

@@ -17,11 +17,13 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use self::cache::Cache;
-use super::api::{Api, ApiError, Key, Resource, text};
+pub use self::claim::selects;
+use super::api::{Api, ApiError, Key, Meta, Resource, text};
+use super::rules::{DEFAULT, Rules, SERVICE_ISSUER};
 use super::service_names::service_names;
 use crate::ca::{Account, ReviewError, Reviewer};
-use crate::pki::{Name, sha256};
-use crate::policy::Role;
+use crate::pki::{Identity, Name, sha256};
+use crate::policy::{Pattern, Rights, Role};
 
 pub fn reviewer(api: Api, cluster_domain: String) -> Arc<dyn Reviewer> {
     Arc::new(ApiReviewer {
@@ -29,6 +31,7 @@ pub fn reviewer(api: Api, cluster_domain: String) -> Arc<dyn Reviewer> {
         cluster_domain,
         accounts: Cache::new(),
         names: Cache::new(),
+        client_use: Cache::new(),
         waiting: Semaphore::new(MOST_WAITING),
         asking: Semaphore::new(MOST_ASKING),
         forbidden: Mutex::default(),
@@ -44,7 +47,6 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// Longer than an agent waits between tries, so the problem shows for as long as it lasts.
 const FORBIDDEN_SHOWN: Duration = Duration::from_mins(2);
 
-const POD: Resource = Resource::namespaced("v1", "Pod", "pods");
 const TOKEN_REVIEW: Resource =
     Resource::cluster("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
 const ACCESS_REVIEW: Resource =
@@ -57,6 +59,8 @@ struct ApiReviewer {
     accounts: Cache<Option<Account>>,
     /// By account and Service: the Service's names if the account may have them.
     names: Cache<Vec<Name>>,
+    /// By namespace: whether a rule allows it client certificates.
+    client_use: Cache<bool>,
     waiting: Semaphore,
     asking: Semaphore,
     /// The last question that we had no right to ask, and when.
@@ -78,12 +82,20 @@ impl Reviewer for ApiReviewer {
         })
     }
 
-    async fn allowed_names(
-        &self,
-        account: &Account,
-        wanted: &[Name],
-    ) -> Result<Vec<Name>, ReviewError> {
-        let Some(namespace) = claim::namespace(&account.username) else { return Ok(Vec::new()) };
+    async fn role(&self, account: &Account) -> Result<Role, ReviewError> {
+        in_time(self.in_turn(self.role_of(account))).await
+    }
+
+    async fn rights(&self, account: &Account, wanted: &Identity) -> Result<Rights, ReviewError> {
+        let Some(namespace) = claim::namespace(&account.username) else {
+            return Ok(Rights::default());
+        };
+        let (needs_rule, wanted) =
+            (wanted.usages.include_client() && !wanted.names.is_empty(), &wanted.names);
+        let asking = self
+            .client_use
+            .answer(sha256(namespace.as_bytes()), self.in_turn(self.allows_client_use(namespace)));
+        let client_auth = needs_rule && in_time(asking).await?;
         let services: BTreeSet<_> = wanted
             .iter()
             .filter_map(|name| claim::service(name, namespace, &self.cluster_domain))
@@ -100,7 +112,10 @@ impl Reviewer for ApiReviewer {
         })
         .await?;
         let is_granted = |name: &&Name| granted.iter().any(|granted| granted.covers(name));
-        Ok(wanted.iter().filter(is_granted).cloned().collect())
+        Ok(Rights {
+            client_auth,
+            ..Rights::to_names(wanted.iter().filter(is_granted).cloned().map(Pattern::exactly))
+        })
     }
 
     fn problem(&self) -> Option<String> {
@@ -135,18 +150,35 @@ impl ApiReviewer {
         else {
             return Ok(None);
         };
+        account.role = self.role_of(&account).await?;
+        Ok(Some(account))
+    }
+
+    async fn allows_client_use(&self, namespace: &str) -> Result<bool, ApiError> {
+        let issuer = match self.api.get(SERVICE_ISSUER, &Key::cluster(DEFAULT)).await {
+            // Manifests of an earlier release grant no right to it, and the status says so.
+            Ok(None) | Err(ApiError::Status { code: 403, .. }) => return Ok(false),
+            found => found?.unwrap_or_default(),
+        };
+        let found = self.api.get(Resource::NAMESPACE, &Key::cluster(namespace)).await?;
+        let rules = Rules::read(&issuer).0.selecting(&Meta::of(&found.unwrap_or_default()).labels);
+        Ok(rules.iter().any(|rule| rule.client_auth))
+    }
+
+    async fn role_of(&self, account: &Account) -> Result<Role, ApiError> {
         // With no namespace, so that a namespace's admin cannot make a RoleBinding into power over
         // the CA.
         let verb = |verb| json!({"verb": verb, "group": GROUP, "resource": "authorities"});
-        account.role = match tokio::try_join!(
-            self.allows(&account, verb("admin")),
-            self.allows(&account, verb("audit"))
-        )? {
-            (true, _) => Role::Admin,
-            (_, true) => Role::Auditor,
-            _ => Role::Requester,
-        };
-        Ok(Some(account))
+        Ok(
+            match tokio::try_join!(
+                self.allows(account, verb("admin")),
+                self.allows(account, verb("audit"))
+            )? {
+                (true, _) => Role::Admin,
+                (_, true) => Role::Auditor,
+                _ => Role::Requester,
+            },
+        )
     }
 
     async fn names_of(&self, account: &Account, key: Key) -> Result<Vec<Name>, ApiError> {
@@ -157,7 +189,7 @@ impl ApiReviewer {
         };
         let selected = match claim::bound_pod(account) {
             Some((name, uid)) => {
-                let pod = self.api.get(POD, &Key::new(&key.namespace, name)).await;
+                let pod = self.api.get(Resource::POD, &Key::new(&key.namespace, name)).await;
                 pod.map(|pod| pod.is_some_and(|pod| claim::selects(&service, &pod, uid)))
             }
             None => Ok(false),

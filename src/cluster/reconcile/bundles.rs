@@ -28,6 +28,8 @@ pub struct Content {
     pub generation: u64,
     /// Whether it holds our roots, so that a rotation waits for its targets.
     pub has_service_ca: bool,
+    /// If it asks for a ClusterTrustBundle, the owner reference for that.
+    pub cluster_wide: Option<Arc<serde_json::Value>>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -73,6 +75,13 @@ impl Bundles {
 }
 
 impl Catalogue {
+    /// The names of those that ask for a ClusterTrustBundle.
+    pub fn cluster_wide(&self) -> Vec<String> {
+        let asks =
+            |named: &Named| matches!(named, Named::Ready(Content { cluster_wide: Some(_), .. }));
+        self.named.iter().filter(|(_, named)| asks(named)).map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn get(&self, name: &str) -> Named {
         match self.named.get(name) {
             Some(named) => named.clone(),

@@ -97,7 +97,7 @@ impl Target {
         read: &Value,
         wanted: &Value,
     ) -> Result<bool, Failure> {
-        self.write_difference(resource, "", read, wanted).await
+        self.update_part(resource, "", read, wanted).await
     }
 
     /// Updates an object of our own namespace, or creates it and if need be the namespace.
@@ -123,7 +123,7 @@ impl Target {
         read: &Value,
         wanted: &Value,
     ) -> Result<bool, Failure> {
-        self.write_difference(resource, "/status", read, wanted).await
+        self.update_part(resource, "/status", read, wanted).await
     }
 
     /// Applies JSON patch operations to the version that was last read or written, without reading it again.
@@ -240,7 +240,8 @@ impl Target {
         );
     }
 
-    async fn write_difference(
+    /// The same for any subresource, such as `/approval`.
+    pub async fn update_part(
         &mut self,
         resource: Resource,
         part: &str,

@@ -9,6 +9,7 @@ mod managed_webhook;
 pub mod root;
 mod service_issuer;
 mod serving;
+mod signers;
 mod trust_bundle;
 mod workload;
 
@@ -25,6 +26,7 @@ pub fn start(context: &Context) {
     trust_bundle::start(context);
     service_issuer::start(context);
     cert_manager::start(context);
+    signers::start(context);
     context.tasks.spawn(workload::run(context.clone()));
     context.tasks.spawn(managed_webhook::run(context.clone()));
     for resource in injection::RESOURCES.into_iter().chain([Resource::SERVICE, Resource::SECRET]) {

@@ -55,13 +55,13 @@ fn the_control_record_keeps_its_encodings() {
     let token = json!({"name": "t", "hash": hash, "role": "admin", "allowed": ["a"],
         "allow_client_auth": true, "created_at": "1970-01-01T00:00:01Z",
         "expires_at": "1970-01-01T00:00:02Z", "salt": salt, "rate": null, "old_secret": null,
-        "revision": 0});
+        "revision": 0, "allowed_subjects": [], "allowed_uris": []});
     pin::<Token>(
-        &[&format!("02 {fields} 010172 0120{hash}0400 03")],
+        &[&format!("02 {fields} 010172 0120{hash}0400 03 010173 010175")],
         &with(
             token.clone(),
             json!({"rate": "r",
-        "old_secret": [hash, "1970-01-01T00:00:02Z"], "revision": 3}),
+        "old_secret": [hash, "1970-01-01T00:00:02Z"], "revision": 3, "allowed_subjects": ["s"], "allowed_uris": ["u"]}),
         ),
     );
     pin::<Tokens>(
@@ -71,7 +71,7 @@ fn the_control_record_keeps_its_encodings() {
     pin::<Control>(
         &[
             &format!("01 01020301 0109 01 {fields}"),
-            &format!("02 07 02010203010000 0109 47 02 01 43 02 {fields} 000000 00"),
+            &format!("02 07 02010203010000 0109 49 02 01 45 02 {fields} 0000000000 00"),
         ],
         &json!([head, [9], {"live": [token], "deleted": []}]),
     );

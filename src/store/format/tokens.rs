@@ -57,6 +57,10 @@ pub struct Token {
     pub(super) old_secret: Option<(Hex<32>, Instant)>,
     #[serde(default)]
     pub revision: u64,
+    #[serde(default)]
+    pub(super) allowed_subjects: Vec<String>,
+    #[serde(default)]
+    pub(super) allowed_uris: Vec<String>,
 }
 
 impl Stored for Token {
@@ -81,8 +85,10 @@ impl From<&policy::Token> for Token {
             name: token.name.clone(),
             hash: Hex(token.hash),
             role: token.role.into(),
-            allowed: to_texts(&token.allowed),
-            allow_client_auth: token.allow_client_auth,
+            allowed: to_texts(&token.rights.names),
+            allow_client_auth: token.rights.client_auth,
+            allowed_subjects: to_texts(&token.rights.subjects),
+            allowed_uris: to_texts(&token.rights.uris),
             created_at: Instant(token.created_at),
             expires_at: token.expires_at.map(Instant),
             salt: token.salt.map(Hex),
@@ -101,8 +107,12 @@ impl TryFrom<Token> for policy::Token {
             name: token.name,
             hash: token.hash.0,
             role: token.role.into(),
-            allowed: from_texts(&token.allowed)?,
-            allow_client_auth: token.allow_client_auth,
+            rights: policy::Rights {
+                names: from_texts(&token.allowed)?,
+                uris: from_texts(&token.allowed_uris)?,
+                subjects: from_texts(&token.allowed_subjects)?,
+                client_auth: token.allow_client_auth,
+            },
             created_at: token.created_at.0,
             expires_at: token.expires_at.map(|time| time.0),
             salt: token.salt.map(|salt| salt.0),

@@ -25,6 +25,7 @@ pub struct ControlPlane {
     api_server: Process,
     _etcd: Process,
     etcd_port: u16,
+    has_pod_requests: bool,
     address: SocketAddr,
     admin_token: String,
     tls: Arc<ClientConfig>,
@@ -47,6 +48,15 @@ pub struct ApiRequest {
 
 impl ControlPlane {
     pub fn start() -> Self {
+        Self::new(false)
+    }
+
+    /// With the API for PodCertificateRequests too.
+    pub fn with_pod_requests() -> Self {
+        Self::new(true)
+    }
+
+    fn new(has_pod_requests: bool) -> Self {
         let turn = Turn::wait();
         let dir = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
         let admin_token = write_credentials(dir.path());
@@ -54,8 +64,9 @@ impl ControlPlane {
         let plane = Self {
             controllers: None,
             _etcd: etcd(dir.path(), etcd_port),
-            api_server: api_server(dir.path(), etcd_port, port),
+            api_server: api_server(dir.path(), etcd_port, port, has_pod_requests),
             etcd_port,
+            has_pod_requests,
             address: ([127, 0, 0, 1], port).into(),
             admin_token,
             tls: trusting(&fs::read_to_string(dir.path().join("apiserver.crt")).unwrap()).into(),
@@ -88,7 +99,8 @@ impl ControlPlane {
     /// Kills the API server if it runs, and brings it back with the same address and objects.
     pub fn restart_api_server(&mut self) {
         self.api_server.kill();
-        self.api_server = api_server(self.dir.path(), self.etcd_port, self.address.port());
+        self.api_server =
+            api_server(self.dir.path(), self.etcd_port, self.address.port(), self.has_pod_requests);
         self.wait_ready();
     }
 
@@ -162,7 +174,7 @@ impl ControlPlane {
         answer["status"]["token"].as_str().unwrap().into()
     }
 
-    fn write_kubeconfig(&self, name: &str, token: &str) -> PathBuf {
+    pub fn write_kubeconfig(&self, name: &str, token: &str) -> PathBuf {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -276,7 +288,7 @@ fn etcd(dir: &Path, port: u16) -> Process {
     etcd
 }
 
-fn api_server(dir: &Path, etcd_port: u16, port: u16) -> Process {
+fn api_server(dir: &Path, etcd_port: u16, port: u16, has_pod_requests: bool) -> Process {
     // Control planes that run together get different cluster IPs.
     let network = 1 + port % 250;
     let arguments = format!(
@@ -290,7 +302,8 @@ fn api_server(dir: &Path, etcd_port: u16, port: u16) -> Process {
          --service-account-issuer=https://kubernetes.default.svc
          --audit-policy-file=audit-policy.json --audit-log-path=audit.log
          --enable-priority-and-fairness=false --profiling=false
-         --feature-gates=ClusterTrustBundle=true --runtime-config=certificates.k8s.io/v1beta1=true"
+         --feature-gates=ClusterTrustBundle=true,PodCertificateRequest={has_pod_requests}
+         --runtime-config=certificates.k8s.io/v1beta1=true,certificates.k8s.io/v1alpha1={has_pod_requests}"
     );
     let mut command = tool("kube-apiserver");
     // Collecting garbage less often trades memory for a quicker start.

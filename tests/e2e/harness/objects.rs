@@ -118,6 +118,8 @@ fn api_version(kind: &str) -> &'static str {
         "PodDisruptionBudget" => "policy/v1",
         "ServiceIssuer" | "TrustBundle" => "service-ca.dev/v1",
         "Certificate" | "CertificateRequest" | "ClusterIssuer" | "Issuer" => "cert-manager.io/v1",
+        "CertificateSigningRequest" => "certificates.k8s.io/v1",
+        "PodCertificateRequest" => "certificates.k8s.io/v1alpha1",
         "Ingress" => "networking.k8s.io/v1",
         _ => panic!("the harness does not know the kind {kind}"),
     }

@@ -17,7 +17,7 @@ fn without_the_installer_it_creates_nothing_of_its_own_and_still_does_its_work()
     let flags = ["--disable-installer", "--manage-webhooks", WEBHOOKS, "--kubeconfig"];
     let service = Service::builder().args(flags).arg(kubeconfig).start();
     let serve = service.process();
-    for missing in ["TrustBundle", text(&prerequisites[1]["metadata"]["name"])] {
+    for missing in ["TrustBundle", text(&prerequisites[2]["metadata"]["name"])] {
         let warns = |line: &str| line.contains("WARN") && line.contains(missing);
         serve.wait_for(&format!("a warning names {missing}"), || {
             serve.log().lines().any(warns).then_some(())
@@ -33,7 +33,7 @@ fn without_the_installer_it_creates_nothing_of_its_own_and_still_does_its_work()
     eventually("its renewal", || leaf().is_some_and(|leaf| leaf != first));
 
     plane.apply(json!({"apiVersion": "v1", "kind": "List", "items": prerequisites}));
-    let (kind, name) = (&prerequisites[1]["kind"], &prerequisites[1]["metadata"]["name"]);
+    let (kind, name) = (&prerequisites[2]["kind"], &prerequisites[2]["metadata"]["name"]);
     eventually("the applied webhook gets the bundle", || {
         decoded(&plane.get(text(kind), text(name))["webhooks"][0]["clientConfig"]["caBundle"])
             == service.bundle()

@@ -48,8 +48,8 @@ fn the_chart_prints_the_same_objects_for_every_option() {
         ),
         (
             "pki",
-            "-- --cert-manager beside --cert-manager-namespace theirs",
-            json!({"serve": {"cert-manager": "beside", "cert-manager-namespace": "theirs"}}),
+            "-- --cert-manager beside --cert-manager-namespace theirs --kubernetes-signers",
+            json!({"serve": {"cert-manager": "beside", "cert-manager-namespace": "theirs", "kubernetes-signers": true}}),
         ),
         ("pki", "--replicas 3 --store-secret db", json!({"replicas": 3, "storeSecret": "db"})),
         (

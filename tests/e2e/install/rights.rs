@@ -20,7 +20,13 @@ fn a_feature_that_is_off_has_no_rights() {
         rights.iter().map(|[verb, _, resource]| format!("{verb} {resource}")).collect()
     };
     let beyond = |flags| words(&granted(&manifests(flags), "ClusterRole") - &usual);
-    let optional = ["apps", "cert-manager.io", "coordination.k8s.io", "networking.k8s.io"];
+    let optional = [
+        "apps",
+        "cert-manager.io",
+        "certificates.k8s.io",
+        "coordination.k8s.io",
+        "networking.k8s.io",
+    ];
     assert!(usual.iter().all(|[_, group, _]| !optional.contains(&group.as_str())));
     assert_eq!(beyond("-- --cert-manager beside").len(), 4);
     assert_eq!(beyond("--workloads").len(), 12);

@@ -8,6 +8,7 @@ mod moving;
 mod replicas;
 mod scale;
 mod secrets;
+mod signers;
 
 use std::{fs, time::Duration};
 

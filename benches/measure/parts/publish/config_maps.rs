@@ -5,12 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{CONNECTIONS, Watch, account},
+    cluster::{Watch, account, each},
     harness::ControlPlane,
     https::{Origin, Protocol},
 };
@@ -80,14 +79,8 @@ impl ConfigMaps {
     }
 
     async fn for_each_target(&self, request: impl Fn(&str) -> (Method, String, Value)) {
-        let mut connections = self.origin.connect_many(Protocol::Http1, CONNECTIONS).await;
-        let shares = connections.iter_mut().enumerate().map(async |(first, connection)| {
-            for number in (first..self.targets).step_by(CONNECTIONS) {
-                let (method, path, body) = request(&format!("{TARGET}{number}"));
-                connection.call(method, &path, &body).await;
-            }
-        });
-        join_all(shares).await;
+        each(&self.origin, 0..self.targets, |number| vec![request(&format!("{TARGET}{number}"))])
+            .await;
     }
 }
 

@@ -135,6 +135,11 @@ spec:
                 description: Asks for a ConfigMap with this TrustBundle's name in each matching namespace.
                 nullable: true
                 properties:
+                  clusterTrustBundle:
+                    description: >-
+                      Asks for a ClusterTrustBundle with this TrustBundle's name. ConfigMaps are then made
+                      only if there is a namespaceSelector.
+                    type: boolean
                   formats:
                     default: []
                     description: Formats beside PEM. pkcs12 adds truststore.p12, with the password changeit.
@@ -154,27 +159,13 @@ spec:
                     nullable: true
                     properties:
                       matchExpressions:
-                        description: >-
-                          matchExpressions is a list of label selector requirements. The requirements are
-                          ANDed.
                         items:
-                          description: >-
-                            A label selector requirement is a selector that contains values, a key, and an
-                            operator that relates the key and values.
                           properties:
                             key:
-                              description: key is the label key that the selector applies to.
                               type: string
                             operator:
-                              description: >-
-                                operator represents a key's relationship to a set of values. Valid operators
-                                are In, NotIn, Exists and DoesNotExist.
                               type: string
                             values:
-                              description: >-
-                                values is an array of string values. If the operator is In or NotIn, the values
-                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                                array must be empty. This array is replaced during a strategic merge patch.
                               items:
                                 type: string
                               type: array
@@ -186,11 +177,6 @@ spec:
                       matchLabels:
                         additionalProperties:
                           type: string
-                        description: >-
-                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                          "key", the operator is "In", and the values array contains only "value". The
-                          requirements are ANDed.
                         type: object
                     type: object
                 type: object
@@ -213,42 +199,20 @@ spec:
                   Ready is False while a source is missing, garbled or unreadable, or the target
                   is invalid.
                 items:
-                  description: >-
-                    Condition contains details for one aspect of the current state of this API
-                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: >-
-                        lastTransitionTime is the last time the condition transitioned from one status
-                        to another. This should be when the underlying condition changed.  If that is not
-                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: >-
-                        message is a human readable message indicating details about the transition.
-                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: >-
-                        observedGeneration represents the .metadata.generation that the condition was
-                        set based upon. For instance, if .metadata.generation is currently 12, but the
-                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
-                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: >-
-                        reason contains a programmatic identifier indicating the reason for the
-                        condition's last transition. Producers of specific condition types may define expected
-                        values and meanings for this field, and whether the values are considered a
-                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
-                      description: status of the condition, one of True, False, Unknown.
                       type: string
                     type:
-                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
                       type: string
                   required:
                   - lastTransitionTime

@@ -16,6 +16,14 @@
   resources: [daemonsets, deployments, statefulsets]
   verbs: [get, list, watch, patch]
 {{- end }}
+{{- if get .Values.serve "kubernetes-signers" }}
+- apiGroups: [certificates.k8s.io]
+  resources: [podcertificaterequests]
+  verbs: [get, list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [podcertificaterequests/status]
+  verbs: [patch]
+{{- end }}
 {{- if get .Values.serve "cert-manager" }}
 - apiGroups: [cert-manager.io]
   resources: [certificaterequests]
@@ -93,6 +101,21 @@ rules:
   resources: [leases]
   resourceNames: [cert-manager-controller]
   verbs: [get]
+{{- end }}
+{{- if get .Values.serve "kubernetes-signers" }}
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [get, list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests/approval, certificatesigningrequests/status]
+  verbs: [patch]
+- apiGroups: [certificates.k8s.io]
+  resources: [clustertrustbundles]
+  verbs: [get, list, watch, patch, create, delete]
+- apiGroups: [certificates.k8s.io]
+  resources: [signers]
+  resourceNames: [service-ca.dev/*]
+  verbs: [approve, attest, sign]
 {{- end }}
 {{- if not (get .Values.serve "disable-installer") }}
 - apiGroups: [apiextensions.k8s.io]

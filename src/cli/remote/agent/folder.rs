@@ -1,7 +1,7 @@
 //! The agent's folder, laid out as the kubelet lays out a Secret.
 //!
 //! `tls.crt`, `tls.key` and `ca.crt` are links into `..data`, itself a link to the folder of one
-//! version. Replacing that one link switches all three.
+//! version. Replacing that one link switches them all.
 
 use std::{
     fs::{self, File, Permissions, TryLockError},
@@ -14,17 +14,16 @@ use anyhow::{Context, Result, bail, ensure};
 use zeroize::Zeroizing;
 
 use crate::{
-    cli::storage::write_atomically,
+    cli::{
+        remote::files::{BUNDLE, CHAIN, FileArgs, KEY, OPTIONAL, OutputFile},
+        storage::write_atomically,
+    },
     client::{
         renewal::{Identity, Update},
         trust::Learnt,
     },
-    pki::{Certificate, PrivateKey, chain_pem},
+    pki::{Certificate, PrivateKey},
 };
-
-pub const CHAIN: &str = "tls.crt";
-pub const KEY: &str = "tls.key";
-pub const BUNDLE: &str = "ca.crt";
 
 const CURRENT: &str = "..data";
 const VERSION_PREFIX: &str = "..version-";
@@ -35,7 +34,7 @@ const UNANNOUNCED: &str = "unannounced";
 
 pub struct Folder {
     path: PathBuf,
-    key_mode: u32,
+    files: FileArgs,
     handle: File,
 }
 
@@ -56,9 +55,11 @@ pub fn lock(path: &Path) -> Result<File> {
 }
 
 impl Folder {
-    pub fn open(path: &Path, key_mode: u32) -> Result<Self> {
+    pub fn open(path: &Path, files: FileArgs) -> Result<Self> {
         ensure!(path != Path::new("-"), "the agent needs a folder as --out");
-        Ok(Self { handle: lock(path)?, path: path.to_owned(), key_mode })
+        let handle = lock(path)?;
+        files.check(path)?;
+        Ok(Self { handle, path: path.to_owned(), files })
     }
 
     /// The key and certificate that readers see, if they are whole and belong together.
@@ -79,12 +80,12 @@ impl Folder {
     /// Makes the files hold `update`, and touches none if they do already.
     pub fn store(&self, update: &Update) -> Result<()> {
         let Update { identity, bundle } = update;
-        let (key, chain, roots) =
-            (identity.key.to_pem(), chain_pem(&identity.chain), chain_pem(&bundle.roots));
-        let files = [(KEY, &*key, self.key_mode), (CHAIN, &chain, 0o644), (BUNDLE, &roots, 0o644)];
+        let files = self.files.render(Some(&identity.key), &identity.chain, &bundle.roots)?;
         let provenance = serde_json::to_vec(&bundle.provenance)?;
 
-        let unchanged = files.iter().all(|(name, content, mode)| self.holds(name, content, *mode));
+        let holds =
+            |file: &OutputFile| self.path.join(file.name).is_symlink() && file.is_in(&self.path);
+        let unchanged = files.iter().all(holds) && self.leftovers(&files).is_empty();
         let written = if unchanged {
             // The CA file may have changed though the bundle has not.
             write_atomically(&self.path.join(CURRENT).join(PROVENANCE), &provenance, 0o644)
@@ -112,21 +113,19 @@ impl Folder {
         fs::read_link(self.path.join(CURRENT)).ok()
     }
 
-    fn holds(&self, name: &str, content: &str, mode: u32) -> bool {
-        let path = self.path.join(name);
-        path.is_symlink()
-            && fs::read(&path).is_ok_and(|held| *Zeroizing::new(held) == content.as_bytes())
-            && fs::metadata(&path).is_ok_and(|held| held.permissions().mode() & 0o777 == mode)
+    /// The links that an earlier `--format` has left.
+    fn leftovers(&self, files: &[OutputFile]) -> Vec<PathBuf> {
+        let unwanted = OPTIONAL.into_iter().filter(|name| files.iter().all(|it| it.name != *name));
+        let is_ours = |path: &PathBuf| fs::read_link(path).is_ok_and(|to| to.starts_with(CURRENT));
+        unwanted.map(|name| self.path.join(name)).filter(is_ours).collect()
     }
 
-    fn switch(&self, files: &[(&str, &String, u32)], provenance: &[u8]) -> Result<()> {
+    fn switch(&self, files: &[OutputFile], provenance: &[u8]) -> Result<()> {
         let version = tempfile::Builder::new().prefix(VERSION_PREFIX).tempdir_in(&self.path)?;
         // Whatever the umask, and keeping a setgid bit that gives the files their readers' group.
         let mode = fs::metadata(version.path())?.permissions().mode() | 0o755;
         fs::set_permissions(version.path(), Permissions::from_mode(mode))?;
-        for (name, content, mode) in files {
-            write_atomically(&version.path().join(name), content.as_bytes(), *mode)?;
-        }
+        files.iter().try_for_each(|file| file.write_in(version.path()))?;
         write_atomically(&version.path().join(PROVENANCE), provenance, 0o644)?;
         write_atomically(&version.path().join(UNANNOUNCED), b"", 0o644)?;
 
@@ -134,7 +133,8 @@ impl Folder {
         let name = PathBuf::from(version.path().file_name().context("a folder has no name")?);
         self.link(CURRENT, &name)?;
         let _kept = version.keep();
-        for (name, ..) in files {
+        self.leftovers(files).iter().try_for_each(fs::remove_file)?;
+        for OutputFile { name, .. } in files {
             let target = Path::new(CURRENT).join(name);
             if fs::read_link(self.path.join(name)).ok().as_ref() != Some(&target) {
                 self.link(name, &target)?;

@@ -19,6 +19,7 @@ use tracing::warn;
 use self::{folder::Folder, reload::ReloadArgs};
 use super::{
     connection::{ConnectionArgs, advice, explain},
+    files::FileArgs,
     input::Profile,
     output::{OutputArgs, plain},
 };
@@ -40,7 +41,7 @@ use crate::{
   service-ca agent web.shop.svc --out /tls --ready-listen 0.0.0.0:8081")]
 pub struct Args {
     /// The DNS names and IP addresses for the certificate
-    #[arg(value_name = "NAME", required = true, value_delimiter = ',')]
+    #[arg(value_name = "NAME", required_unless_present_any = ["subject", "uri", "spiffe"], value_delimiter = ',')]
     names: Vec<Name>,
     /// The folder for the files. An existing key and certificate are reused if they are still valid
     /// and match the request
@@ -57,6 +58,11 @@ pub struct Args {
     /// unexpired certificate
     #[arg(long, value_name = "ADDRESS", conflicts_with = "once")]
     ready_listen: Option<SocketAddr>,
+    /// Generate a new key for each certificate [default: the key stays]
+    #[arg(long)]
+    rekey: bool,
+    #[command(flatten)]
+    files: FileArgs,
     #[command(flatten)]
     reload: ReloadArgs,
     #[command(flatten)]
@@ -90,7 +96,8 @@ async fn work_until_stopped(args: &Args) -> Result<()> {
 async fn work(args: &Args) -> Result<()> {
     let client = args.connection.client()?;
     let mut renewer = Renewer::new(client.clone(), args.profile.request(&args.names))?;
-    let folder = Folder::open(&args.out, args.profile.key_mode)?;
+    renewer.rekeys = args.rekey;
+    let folder = Folder::open(&args.out, args.files.clone())?;
     if let Some(bundle) = folder.bundle() {
         client.trust().resume(bundle);
     }
@@ -107,7 +114,17 @@ async fn work(args: &Args) -> Result<()> {
                 return Err(explain(error).context(format!("no certificate in {patience}")));
             }
         }
-        return args.reload.settle(&folder).await;
+        return match args.reload.settle(&folder).await {
+            // At boot the server is not up yet, and it reads the files when it starts.
+            Err(error) if args.reload.finds_no_process().await => {
+                warn!(
+                    error = format!("{error:#}"),
+                    "nothing was reloaded: the server may not be up yet"
+                );
+                Ok(())
+            }
+            outcome => outcome,
+        };
     }
 
     let expiry = watch::Sender::new(resumed.map(|identity| identity.leaf.not_after()));

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
 use tokio::{process::Command, sync::Notify, time::timeout};
 
 use super::folder::Folder;
@@ -41,6 +41,14 @@ impl ReloadArgs {
                 stored.notified().await;
             }
         }
+    }
+
+    /// Whether the pid file is missing, or names a process that is.
+    pub async fn finds_no_process(&self) -> bool {
+        let Some(path) = &self.pid_file else { return false };
+        let found = tokio::fs::read_to_string(path).await.ok().and_then(|text| pid(&text));
+        !path.exists()
+            || found.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
     }
 
     /// Announces the folder's version, unless that is done.

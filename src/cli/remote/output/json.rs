@@ -82,7 +82,7 @@ messages! {
     }
     Certificate {
         serial, chain_pem, dns_names, ip_addresses, not_before, not_after, renew_at, authority_id,
-        requester, revocation, client_auth, issued_at, untrusted
+        requester, revocation, client_auth, issued_at, untrusted, subject, uris, client_only
     }
     CreateTokenResponse { secret, token, warnings }
     GetBundleResponse { bundle_pem, sha256, ca_id, generation }
@@ -110,7 +110,7 @@ messages! {
     TargetKind { kind, targets, current, problem }
     Token {
         name, allowed_names, allow_client_auth, created_at, expires_at, rate,
-        old_secret_expires_at; role
+        old_secret_expires_at, allowed_subjects, allowed_uris; role
     }
     UpdateTokenResponse { token, warnings }
 }

@@ -44,8 +44,14 @@ pub fn state(state: AuthorityState) -> String {
     variant(state.as_str_name(), "AUTHORITY_STATE_")
 }
 
+/// With its subject, if that is all that names it or if it is a client's.
 pub fn names(certificate: &Certificate) -> Vec<String> {
-    [&certificate.dns_names[..], &certificate.ip_addresses].concat()
+    let Certificate { dns_names, ip_addresses, uris, subject, client_only, .. } = certificate;
+    let mut names = [&dns_names[..], ip_addresses, uris].concat();
+    if !subject.is_empty() && (names.is_empty() || *client_only) {
+        names.insert(0, subject.clone());
+    }
+    names
 }
 
 /// The first few names, since a certificate may have a hundred.

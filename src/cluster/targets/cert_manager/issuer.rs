@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub const GROUP: &str = "cert-manager.io";
-const DEFAULT_LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
+pub const DEFAULT_LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -97,7 +97,9 @@ impl IssuerRef {
             Failure::refused("IssuerNotReady", format!("the {} {key} {cause}", resource.kind))
         };
         let object = target.get_shared(resource, &key).await?;
-        let object = object.ok_or_else(|| not_ready("does not exist".into()))?;
+        let hint =
+            if self.kind.is_empty() { ". For a ClusterIssuer, set issuerRef.kind" } else { "" };
+        let object = object.ok_or_else(|| not_ready(format!("does not exist{hint}")))?;
         Issuer::read(target, &object).await.map_err(|failure| match failure {
             Failure::Refused { message, .. } => not_ready(format!("is not ready: {message}")),
             other => other,

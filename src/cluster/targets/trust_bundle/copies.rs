@@ -22,7 +22,7 @@ pub fn is_copy(meta: &Meta) -> bool {
     meta.annotation(COPY_OF) == Some(&meta.name)
 }
 
-const COPY_OF: &str = "service-ca.dev/copy-of";
+pub const COPY_OF: &str = "service-ca.dev/copy-of";
 
 #[async_trait]
 impl Kind for Copies {

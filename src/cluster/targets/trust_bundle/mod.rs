@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::assembly::Assembly;
-pub use self::copies::is_copy;
+pub use self::copies::{COPY_OF, is_copy};
 use self::last_good::SourceCache;
 use self::placement::{Layout, Placement};
 use self::resource::{Format, Source, Spec, Status, TRUST_BUNDLE};
@@ -85,6 +85,7 @@ impl Kind for TrustBundles {
 
         let bundle =
             Bundle::new(target.state.authorities.without_compromised(&assembly.certificates));
+        let is_cluster_wide = spec.target.as_ref().is_some_and(|it| it.cluster_trust_bundle);
         let named = match assembly.faults.first() {
             Some((_, fault)) if assembly.certificates.is_empty() => Named::Unavailable(format!(
                 "the TrustBundle {} has no content: {fault}",
@@ -94,6 +95,7 @@ impl Kind for TrustBundles {
                 bundle: bundle.clone(),
                 generation: target.state.authorities.generation,
                 has_service_ca,
+                cluster_wide: is_cluster_wide.then(|| resource::owner(&object).into()),
             }),
         };
         self.bundles.set(&target.key.name, named.clone());
@@ -104,6 +106,11 @@ impl Kind for TrustBundles {
         target.carries_bundle &= fault.is_some() || placed != Ok(true);
         assembly.faults.extend(fault.map(|cause| ("InvalidTarget", cause)));
         assembly.faults.extend(placed.clone().err().map(|cause| ("NamespacesUnreadable", cause)));
+
+        if is_cluster_wide && !target.context.settings.kubernetes_signers {
+            let cause = "target.clusterTrustBundle needs `serve --kubernetes-signers`";
+            assembly.faults.push(("InvalidTarget", cause.into()));
+        }
 
         let mut remarks: Vec<_> = assembly.faults.iter().map(|(_, fault)| fault.clone()).collect();
         if spec.target.as_ref().is_some_and(|target| target.formats.contains(&Format::Pkcs12))

@@ -51,7 +51,10 @@ impl Layout {
         // An orphaning deletion takes the owner references off, and we must not put them back.
         let deleted = Meta::of(trust_bundle).deletion_timestamp.is_some();
         let (target, content) = match (target, named) {
-            (None, _) => return (Self::Nowhere, None),
+            (
+                Some(Target { cluster_trust_bundle: true, namespace_selector: None, .. }) | None,
+                _,
+            ) => return (Self::Nowhere, None),
             (Some(target), Named::Ready(content)) if !deleted => (target, content),
             _ => return (Self::Unsettled, None),
         };

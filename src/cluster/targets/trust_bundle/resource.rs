@@ -64,6 +64,8 @@ pub struct Target {
     pub namespace_selector: Option<LabelSelector>,
     #[serde(default)]
     pub formats: Vec<Format>,
+    #[serde(default)]
+    pub cluster_trust_bundle: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]

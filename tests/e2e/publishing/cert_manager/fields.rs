@@ -169,6 +169,7 @@ fn what_cannot_be_done_is_named_on_the_object() {
         (json!({"renewal": {"windows": [{"cron": "0 2 * * *"}]}}), "renewal.windows"),
         (json!({"dnsName": "typo"}), "unknown field `dnsName`"),
         (json!({"duration": "90d"}), "duration"),
+        (json!({"duration": "24h", "renewBefore": "48h"}), "renewBefore must be shorter"),
         (json!({"duration": "59m"}), "at least 1h"),
         (json!({"usages": ["serverauth"]}), "usages"),
         (json!({"privateKey": {"algorithm": "RSA", "size": 2049}}), "privateKey.size"),

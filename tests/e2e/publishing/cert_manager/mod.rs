@@ -6,6 +6,7 @@ mod requests;
 mod takeover;
 mod under_our_root;
 
+pub use self::under_our_root::allow;
 use super::*;
 
 /// The namespace `default` has the selfSigned Issuer `self`, and `cert-manager` exists.

@@ -141,6 +141,10 @@ fn a_charts_ca_is_cross_signed_and_its_leaves_follow_unasked() {
     assert!(!verifies(&leaf, &file(&first, "ca.crt"), HOST));
     assert_eq!(count(&file(&leaf, "tls.crt")), 2, "no cross-certificate");
     eventually("only the new root is injected", || ca_bundle(&plane) == file(&root, "tls.crt"));
+
+    service.command(&["revoke", "-"]).feed(file(&root, "tls.crt")).ok();
+    let (root, leaf) = (ready(&plane, "cert-manager/root", 5), ready(&plane, "default/hook", 5));
+    assert_eq!(file(&leaf, "ca.crt"), file(&root, "tls.crt"));
 }
 
 #[test]

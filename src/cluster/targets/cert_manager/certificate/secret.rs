@@ -85,7 +85,7 @@ pub async fn password(target: &mut Target, spec: &Spec) -> Result<Zeroizing<Stri
                 .await?;
             let bytes = found.map(|secret| data(&secret, &place.key)).filter(|it| !it.is_empty());
             let absent = format!(
-                "keystores.pkcs12: the Secret {} has no password under {}",
+                "keystores.pkcs12: the Secret {} is missing, or has nothing under {}",
                 place.name,
                 pki::quote(&place.key)
             );

@@ -10,7 +10,10 @@ use crate::{
     cluster::{
         api::{Key, is_object_name},
         reconcile::Failure,
-        targets::cert_manager::{injector::ALLOW_DIRECT, issuer::IssuerRef},
+        targets::cert_manager::{
+            injector::ALLOW_DIRECT,
+            issuer::{DEFAULT_LIFETIME, IssuerRef},
+        },
     },
     pki::{BACKDATE, Certificate, Content, ContentError, KeyAlgorithm, NameKind, Subject, quote},
     policy::MIN_LIFETIME,
@@ -191,6 +194,9 @@ impl Spec {
         let percentage = fields.renew_before_percentage;
         if lifetime.is_some_and(|lifetime| lifetime < SHORTEST) {
             return Err("duration must be at least 1h".into());
+        } else if renew_before.is_some_and(|before| before >= lifetime.unwrap_or(DEFAULT_LIFETIME))
+        {
+            return Err("renewBefore must be shorter than the duration".into());
         } else if renew_before.is_some() && percentage.is_some() {
             return Err("give either renewBefore or renewBeforePercentage".into());
         } else if percentage.is_some_and(|percent| !(1..100).contains(&percent)) {

@@ -1,0 +1,161 @@
+//! The files that `issue` and `agent` write, named as in a Service's Secret.
+
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, chown},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use zeroize::Zeroizing;
+
+use crate::{
+    cli::{passphrase, storage::write_atomically},
+    pki::{self, Certificate, PrivateKey, Protection, chain_pem},
+};
+
+pub const CHAIN: &str = "tls.crt";
+pub const KEY: &str = "tls.key";
+pub const BUNDLE: &str = "ca.crt";
+/// Those that only some formats have.
+pub const OPTIONAL: [&str; 3] = ["keystore.p12", "truststore.p12", "tls-combined.pem"];
+
+#[derive(Clone, clap::Args)]
+pub struct FileArgs {
+    /// Also write keystore.p12 and truststore.p12 (pkcs12), or the key and chain in one file,
+    /// tls-combined.pem (combined)
+    #[arg(long, value_name = "FORMAT,...", value_delimiter = ',')]
+    format: Vec<Format>,
+    /// The file with the password for the PKCS#12 files [default password: changeit]
+    #[arg(long, value_name = "FILE", requires = "format")]
+    keystore_password_file: Option<PathBuf>,
+    /// The permissions of the files that hold the key, in octal
+    #[arg(long, value_name = "MODE", default_value = "0600", value_parser = mode)]
+    key_mode: u32,
+    /// Give the files to this user and group, by name or number
+    #[arg(long, value_name = "USER[:GROUP]", value_parser = owner)]
+    owner: Option<Owner>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Pkcs12,
+    Combined,
+}
+
+type Owner = (Option<u32>, Option<u32>);
+
+pub struct OutputFile {
+    pub name: &'static str,
+    content: Zeroizing<Vec<u8>>,
+    mode: u32,
+    owner: Owner,
+    /// A PKCS#12 file is salted anew each time, so it is only checked to open with this.
+    password: Option<Zeroizing<String>>,
+}
+
+impl FileArgs {
+    pub fn has_formats(&self) -> bool {
+        !self.format.is_empty()
+    }
+
+    /// Fails early, before a certificate is spent on files that cannot be written.
+    pub fn check(&self, folder: &Path) -> Result<()> {
+        self.password()?;
+        if let Some((user, group)) = self.owner {
+            let trial = tempfile::NamedTempFile::new_in(folder)?;
+            chown(trial.path(), user, group).context("cannot give files to the --owner")?;
+        }
+        Ok(())
+    }
+
+    pub fn render(
+        &self,
+        key: Option<&PrivateKey>,
+        chain: &[Certificate],
+        roots: &[Certificate],
+    ) -> Result<Vec<OutputFile>> {
+        let owner = self.owner.unwrap_or_default();
+        let file = |name, mode, content: Vec<u8>| OutputFile {
+            name,
+            content: content.into(),
+            mode,
+            owner,
+            password: None,
+        };
+        let [keystore, truststore, combined] = OPTIONAL;
+        let mut files =
+            Vec::from_iter(key.map(|key| file(KEY, self.key_mode, key.to_pem().as_bytes().into())));
+        files.extend(
+            [(CHAIN, chain), (BUNDLE, roots)]
+                .map(|(name, list)| file(name, 0o644, chain_pem(list).into())),
+        );
+        let Some(key) = key else { return Ok(files) };
+        if self.format.contains(&Format::Combined) {
+            files.push(file(
+                combined,
+                self.key_mode,
+                [key.to_pem().as_bytes(), chain_pem(chain).as_bytes()].concat(),
+            ));
+        }
+        if self.format.contains(&Format::Pkcs12) {
+            let password = self.password()?;
+            let protection = Protection { password: &password, is_legacy: false };
+            let stores = [
+                file(keystore, self.key_mode, protection.keystore("tls", key, chain)?),
+                file(truststore, 0o644, protection.trust_store(roots)?),
+            ];
+            files.extend(
+                stores.map(|store| OutputFile { password: Some(password.clone()), ..store }),
+            );
+        }
+        Ok(files)
+    }
+
+    fn password(&self) -> Result<Zeroizing<String>> {
+        let given = self.keystore_password_file.as_deref().map(passphrase::read_file);
+        given.unwrap_or_else(|| Ok(pki::KEYSTORE_PASSWORD.to_owned().into()))
+    }
+}
+
+impl OutputFile {
+    pub fn write_in(&self, folder: &Path) -> Result<()> {
+        let (path, (user, group)) = (folder.join(self.name), self.owner);
+        write_atomically(&path, &self.content, self.mode)?;
+        // Not through a link, which another user of the folder could put there.
+        Ok(std::os::unix::fs::lchown(&path, user, group)?)
+    }
+
+    pub fn is_in(&self, folder: &Path) -> bool {
+        let (path, (user, group)) = (folder.join(self.name), self.owner);
+        let (Ok(held), Ok(facts)) = (fs::read(&path).map(Zeroizing::new), fs::metadata(&path))
+        else {
+            return false;
+        };
+        let is_same = match &self.password {
+            Some(password) => pki::unlock_certificates(&held, Some(password)).is_ok(),
+            None => held == self.content,
+        };
+        is_same
+            && facts.mode() & 0o777 == self.mode
+            && user.is_none_or(|user| user == facts.uid())
+            && group.is_none_or(|group| group == facts.gid())
+    }
+}
+
+fn mode(text: &str) -> Result<u32, &'static str> {
+    let mode = u32::from_str_radix(text, 8).ok().filter(|mode| (0o400..=0o777).contains(mode));
+    mode.ok_or("expected permissions in octal that let the owner read, such as 0640")
+}
+
+fn owner(text: &str) -> Result<Owner, String> {
+    let (user, group) = text.split_once(':').unwrap_or((text, ""));
+    let id = |kind, name: &str, look_up: fn(&str) -> Option<u32>| {
+        let found = || name.parse().ok().or_else(|| look_up(name));
+        (!name.is_empty()).then(|| found().ok_or(format!("there is no {kind} {name}"))).transpose()
+    };
+    Ok((
+        id("user", user, |name| Some(uzers::get_user_by_name(name)?.uid()))?,
+        id("group", group, |name| Some(uzers::get_group_by_name(name)?.gid()))?,
+    ))
+}

@@ -1,0 +1,104 @@
+//! Signers for Kubernetes' own certificate APIs, in whichever versions the cluster serves.
+
+mod csr;
+mod pod;
+mod services;
+mod trust;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use self::services::Services;
+use crate::{
+    ca::{Error, ErrorKind},
+    cluster::{
+        api::{ApiError, Resource},
+        reconcile::{Context, Controller, Failure},
+    },
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signer {
+    /// The names of the Services that select a pod.
+    Serving,
+    /// A pod's SPIFFE ID.
+    Identity,
+}
+
+impl Signer {
+    const ALL: [Self; 2] = [Self::Serving, Self::Identity];
+
+    fn name(self) -> &'static str {
+        self.field_selector().trim_start_matches("spec.signerName=")
+    }
+
+    fn field_selector(self) -> &'static str {
+        match self {
+            Self::Serving => "spec.signerName=service-ca.dev/serving",
+            Self::Identity => "spec.signerName=service-ca.dev/identity",
+        }
+    }
+}
+
+/// The newest first.
+const VERSIONS: [&str; 3] =
+    ["certificates.k8s.io/v1", "certificates.k8s.io/v1beta1", "certificates.k8s.io/v1alpha1"];
+const POD_REQUEST: Resource =
+    Resource::namespaced(VERSIONS[0], "PodCertificateRequest", "podcertificaterequests");
+const TRUST_BUNDLE: Resource =
+    Resource::cluster(VERSIONS[0], "ClusterTrustBundle", "clustertrustbundles");
+
+pub fn start(context: &Context) {
+    if context.settings.kubernetes_signers {
+        csr::start(context);
+        let services = Arc::new(Services::default());
+        context.watches.subscribe(Resource::SERVICE, services.clone());
+        context.tasks.spawn(discover(context.clone(), services));
+    }
+}
+
+/// Goes on asking, since an upgrade of the cluster can bring an API or a new version of one.
+async fn discover(context: Context, services: Arc<Services>) {
+    let mut started = HashSet::new();
+    loop {
+        let mut pause = Duration::from_secs(30);
+        for wanted in [TRUST_BUNDLE, POD_REQUEST] {
+            let Ok(found) = newest(&context, wanted).await else {
+                pause = Duration::from_secs(1);
+                continue;
+            };
+            let missing = format!(
+                "this cluster does not serve {}: turn its feature gate and its API on",
+                wanted.plural
+            );
+            context.reports.set_disabled(wanted.kind, found.is_none().then_some(missing));
+            match found.filter(|found| started.insert(*found)) {
+                Some(resource) if wanted == TRUST_BUNDLE => trust::start(&context, resource),
+                Some(resource) => Signer::ALL.into_iter().for_each(|signer| {
+                    Controller::start(
+                        &context,
+                        pod::PodRequests { resource, signer, services: services.clone() },
+                    );
+                }),
+                None => {}
+            }
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+async fn newest(context: &Context, wanted: Resource) -> Result<Option<Resource>, ApiError> {
+    for api_version in VERSIONS {
+        let resource = Resource { api_version, ..wanted };
+        if context.api.serves(resource).await? {
+            return Ok(Some(resource));
+        }
+    }
+    Ok(None)
+}
+
+fn not_issued(error: Error) -> Failure {
+    match error.kind() {
+        ErrorKind::Invalid | ErrorKind::Denied => Failure::refused("IssueRefused", error),
+        _ => Failure::retry("IssueFailed", error),
+    }
+}

@@ -1,0 +1,37 @@
+//! The Services of a namespace, read once for all its pods and again after any of them changes.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use crate::cluster::api::{Api, ApiError, Change, Observer, Resource};
+
+#[derive(Default)]
+pub struct Services(Mutex<HashMap<String, Cell>>);
+
+type Cell = Arc<OnceCell<Arc<[Value]>>>;
+
+impl Services {
+    /// Each with only its name, its selector and its cluster IP.
+    pub async fn of(&self, api: &Api, namespace: &str) -> Result<Arc<[Value]>, ApiError> {
+        let cell = self.0.lock().entry(namespace.into()).or_default().clone();
+        let outline = |service: &Value| {
+            let spec = json!({"selector": service["spec"]["selector"], "clusterIP": service["spec"]["clusterIP"]});
+            json!({"metadata": {"name": service["metadata"]["name"]}, "spec": spec})
+        };
+        let read = async || Ok(api.list_whole(Resource::SERVICE, namespace, outline).await?.into());
+        cell.get_or_try_init(read).await.cloned()
+    }
+}
+
+impl Observer for Services {
+    fn observe(&self, _: Resource, _: &str, change: &Change) {
+        match change {
+            Change::Applied(meta) => drop(self.0.lock().remove(&meta.namespace)),
+            Change::Deleted(key) => drop(self.0.lock().remove(&key.namespace)),
+            _ => self.0.lock().clear(),
+        }
+    }
+}

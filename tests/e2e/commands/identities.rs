@@ -1,0 +1,140 @@
+//! Subjects, URIs and client use, from tokens to files.
+
+use std::os::unix::fs::MetadataExt;
+
+use super::*;
+use crate::harness::eventually;
+
+#[test]
+fn a_token_gets_its_subjects_and_uris_through_every_call() {
+    let service = Service::start(&[]);
+    let made = cli(
+        &service,
+        "token create app --allow-subject CN=*,O=shop --allow-uri spiffe://a.test/shop/* --allow-client-auth",
+    );
+    says(&made.stderr, "read only the common name");
+    write(&service, "token", made.ok());
+    let issue = |flags: &str| cli(&service, &format!("issue --token-file token --out tls {flags}"));
+    for (flags, cause) in [
+        ("--client-only --subject CN=Bob_1", "allowed subjects"),
+        ("--client-only --subject CN=Bob_1,O=shop,O=admins", "allowed subjects"),
+        ("--client-only --uri spiffe://a.test/bank/a", "allowed URIs"),
+        ("--subject CN=Bob_1,O=shop", "--client-only"),
+        ("--subject CN=bank.test,O=shop --uri spiffe://a.test/shop/a", "bank.test is not among"),
+        ("--spiffe", "--trust-domain"),
+    ] {
+        says(issue(flags).failure(), cause);
+    }
+    let issued = issue("--client-only --subject CN=Bob_1,O=shop --uri spiffe://a.test/shop/a");
+    assert_eq!(issued.stderr, "");
+    let text = openssl(&service, "x509 -in tls/tls.crt -noout -text -nameopt RFC2253").ok();
+    says(&text, "Subject: CN=Bob_1,O=shop\n");
+    says(&text, "URI:spiffe://a.test/shop/a");
+    assert!(text.contains("Client Authentication") && !text.contains("Server Authentication"));
+
+    let first = json(&service, "show tls/tls.crt")["certificate"].clone();
+    let request = serde_json::json!({"serial": first["serial"]});
+    let token = read(&service, "token");
+    let renew = || {
+        service.grpcurl_as(
+            Some(token.trim()),
+            "CertificateService/RenewCertificate",
+            request.clone(),
+        )
+    };
+    let renewed = renew().unwrap()["certificate"].clone();
+    assert_eq!(
+        (&renewed["subject"], &renewed["uris"], &renewed["clientOnly"]),
+        (&first["subject"], &first["uris"], &true.into())
+    );
+    for (filter, count) in [
+        ("--subject CN=*,O=shop", 2),
+        ("--subject CN=bob_1,O=shop", 0),
+        ("--uri spiffe://a.test/*", 2),
+    ] {
+        assert_eq!(
+            json(&service, &format!("list {filter}"))["certificates"].as_array().unwrap().len(),
+            count,
+            "{filter}"
+        );
+    }
+    assert_eq!(json(&service, "list --expiring 1y")["certificates"].as_array().unwrap().len(), 1);
+    says(cli(&service, "audit --action issue").ok(), "CN=Bob_1,O=shop");
+    cli(&service, "token update app --allow-subject=").ok();
+    assert_eq!(renew().unwrap_err().code, "PermissionDenied");
+}
+
+#[test]
+fn the_name_constraints_of_an_imported_ca_bind_subjects_and_uris() {
+    let service = Service::start(&[]);
+    openssl(&service, "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=corp -keyout corp.key -out corp.crt \
+-addext keyUsage=keyCertSign,cRLSign -addext nameConstraints=permitted;DNS:localhost,permitted;DNS:corp.test,permitted;URI:corp.test").ok();
+    cli(&service, "import --cert corp.crt --key corp.key --force").ok();
+    let issue = |flags: &str| cli(&service, &format!("issue --client-only --out tls {flags}"));
+    says(issue("--uri spiffe://other.test/a").failure(), "do not permit spiffe://other.test/a");
+    says(issue("--subject CN=web.other.test").failure(), "do not permit CN=web.other.test");
+    issue("--uri spiffe://corp.test/a --subject CN=app_user").ok();
+    assert!(verifies(&service, "tls", "corp.crt"));
+}
+
+#[test]
+fn the_agent_keeps_every_format_and_can_take_a_new_key_each_time() {
+    let service = Service::start(&[]);
+    write(&service, "password", "sesame\r\n");
+    // Only root can give files away, so another user gives them to itself.
+    let me = fs::metadata(service.dir()).unwrap();
+    let (user, group) = if me.uid() == 0 { (65534, 65533) } else { (me.uid(), me.gid()) };
+    let flags = format!(
+        "--subject CN=app --client-only --out tls --keystore-password-file password --owner {user}:{group} --key-mode 0640"
+    );
+    let agent = spawn(
+        &service,
+        &format!("agent {flags} --format pkcs12,combined --rekey --lifetime 6s"),
+        &[],
+    );
+    let mut keys = std::collections::HashSet::new();
+    eventually("three keys", || {
+        keys.extend(Some(read(&service, "tls/tls.key")).filter(|key| !key.is_empty()));
+        keys.len() == 3
+    });
+    agent.terminate();
+    let combined = read(&service, "tls/tls-combined.pem");
+    assert_eq!(combined, read(&service, "tls/tls.key") + &read(&service, "tls/tls.crt"));
+    says(
+        openssl(&service, "pkcs12 -in tls/keystore.p12 -passin pass:sesame -nodes").ok(),
+        &read(&service, "tls/tls.crt"),
+    );
+    for name in ["tls.key", "keystore.p12", "tls-combined.pem"] {
+        let file = fs::metadata(service.dir().join("tls").join(name)).unwrap();
+        assert_eq!((file.uid(), file.gid(), file.mode() & 0o777), (user, group, 0o640), "{name}");
+    }
+
+    let once = format!("agent {flags} --format pkcs12 --once");
+    says(cli(&service, &once).stderr, "wrote new files");
+    assert!(!service.dir().join("tls/tls-combined.pem").is_symlink());
+    says(cli(&service, &once).stderr, "the files are current");
+    says(
+        cli(&service, "agent a.test --out tls --owner no-such-user").failure(),
+        "there is no user",
+    );
+}
+
+#[test]
+fn the_systemd_units_first_run_succeeds_before_its_server_is_up() {
+    let service = Service::start(&[]);
+    let unit = include_str!("../../../deploy/examples/service-ca-agent@.service");
+    let first = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("ExecStartPre=/usr/local/bin/service-ca "))
+        .unwrap();
+    let first = first.replace("/var/lib/tls/%i", "tls");
+    for names in ["a.test", "b.test"] {
+        let run = cli(
+            &service,
+            &first.replace("$AGENT_ARGS", &format!("{names} --signal HUP --pid-file absent.pid")),
+        );
+        says(&run.stderr, "may not be up yet");
+        run.ok();
+        assert!(verifies(&service, "tls", "tls/ca.crt"));
+    }
+}
