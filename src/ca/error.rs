@@ -40,7 +40,9 @@ pub enum Error {
     // Certificates.
     #[error(transparent)]
     Names(NameError),
-    #[error("a certificate with only a subject must be for client use alone")]
+    #[error(
+        "a server's certificate needs a DNS name or an address as an alternative name. Only one for client use alone can do with a subject"
+    )]
     OnlySubject,
     #[error("an SVID has no subject and no other URI, and is for both client and server use")]
     MixedSvid,
@@ -149,7 +151,9 @@ impl Error {
             | TokenExpired { .. }
             | Review(ReviewError::Rejected(_)) => Kind::Unauthenticated,
             Refused(Refusal::LifetimeTooShort | Refusal::LifetimeTooLong { .. }) => Kind::Invalid,
-            OnlySubject | DroppedIssuer | Refused(Refusal::CommonName(_)) => Kind::Invalid,
+            OnlySubject | DroppedIssuer | Refused(Refusal::CommonName(_) | Refusal::Country) => {
+                Kind::Invalid
+            }
             MixedSvid | Refused(Refusal::NoSpiffeId) => Kind::Invalid,
             Refused(Refusal::NoTrustDomain) => Kind::Precondition,
             RoleMissing { .. } | NotHolder | Refused(_) => Kind::Denied,

@@ -71,7 +71,7 @@ fn field(error: &Error) -> &'static str {
         Names(_) | Constrained(Objection::Name { .. }) => "dns_names",
         Constrained(Objection::ClientAuth { .. }) => "client_auth",
         CsrNames(_) | KeyIsAuthority | KeyRevoked => "csr_pem",
-        OnlySubject | Refused(Refusal::CommonName(_)) => "subject",
+        OnlySubject | Refused(Refusal::CommonName(_) | Refusal::Country) => "subject",
         MixedSvid | Refused(Refusal::NoSpiffeId) => "spiffe",
         Refused(_) | TokenLifetime => "lifetime",
         RequestIdTooLong { .. } | RequestIdUsed(_) => "request_id",
@@ -94,7 +94,9 @@ fn advice(error: &Error) -> &'static str {
         Error::Refused(Refusal::ClientAuth) => {
             ": a token needs allow_client_auth, and a service account a ServiceIssuer rule with allowClientAuth"
         }
-        Error::OnlySubject | Error::Refused(Refusal::CommonName(_)) => ": add --client-only",
+        Error::OnlySubject | Error::Refused(Refusal::CommonName(_)) => {
+            ": add --client-only, or client_only in the API"
+        }
         Error::Overloaded(Load::RsaKey) => ", send a CSR or use ecdsa-p256",
         Error::EndpointNotPermitted(_) => ": add one that they permit with --server-name",
         Error::Change(ChangeError::Dropped { .. }) => {

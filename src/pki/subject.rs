@@ -7,7 +7,10 @@ use x509_cert::{
     der::{
         Any, Decode as _, Encode as _, Tag, Tagged as _,
         asn1::{Ia5StringRef, PrintableStringRef},
-        oid::{ObjectIdentifier, db::rfc4519::CN},
+        oid::{
+            ObjectIdentifier,
+            db::rfc4519::{C, CN},
+        },
     },
     name::{RdnSequence, RelativeDistinguishedName},
 };
@@ -63,6 +66,15 @@ impl Subject {
 
     pub fn has_only_a_common_name(&self) -> bool {
         matches!(self.parts().concat()[..], [(CN, _)])
+    }
+
+    pub fn has_long_country(&self) -> bool {
+        self.values(C).iter().any(|country| country.len() != 2)
+    }
+
+    /// Whether a `*` stands beside other text in a value, where it is no wildcard.
+    pub fn has_partial_star(&self) -> bool {
+        self.parts().concat().iter().any(|(_, value)| value.len() > 1 && value.contains(&b'*'))
     }
 
     /// Whether `other` is the same, where a value `*` here stands for any one value.
@@ -162,7 +174,13 @@ impl FromStr for Subject {
                 None => (attribute, ""),
             };
             let (kind, value) = attribute.split_once('=').unwrap_or((attribute, ""));
-            format!("{}={}{separator}", kind.trim(), value.trim())
+            // As Windows writes them.
+            let kind = match kind.trim() {
+                "E" => "emailAddress",
+                "S" => "ST",
+                other => other,
+            };
+            format!("{kind}={}{separator}", value.trim())
         });
         Self::parse(&tight.collect::<String>()).map_err(|error| match error {
             SubjectError::Malformed(_) => SubjectError::Malformed(quote(text)),

@@ -28,6 +28,9 @@ impl Policy {
         if lifetime > self.max_lifetime {
             return Err(Refusal::LifetimeTooLong { maximum: self.max_lifetime });
         }
+        if identity.subject.has_long_country() {
+            return Err(Refusal::Country);
+        }
         let hosts = host_names(&identity)?;
         if caller.role != Role::Admin {
             match self.svid_rights(caller, &identity) {
@@ -108,6 +111,8 @@ pub enum Refusal {
         quote(.0)
     )]
     CommonName(String),
+    #[error("a subject's country has two letters, as in C=DE")]
+    Country,
     #[error("this CA gives no SPIFFE IDs: start it with --trust-domain")]
     NoTrustDomain,
     #[error("only a service account has a SPIFFE ID")]

@@ -35,9 +35,13 @@ impl Rights {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let wide =
             self.subjects.iter().filter(|it| it.common_names().iter().any(|name| name == "*"));
-        wide.map(|subject| {
+        let literal = self.subjects.iter().filter(|it| it.has_partial_star());
+        let literal = literal.map(|it| {
+            format!("in {it}, `*` is a plain character: it is a wildcard only as a whole value")
+        });
+        literal.chain(wide.map(|subject| {
             format!("{subject} allows any user's name, since PostgreSQL and etcd read only the common name")
-        })
+        }))
     }
 
     pub(super) fn with(&self, more: &Self) -> Self {

@@ -6,9 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use zeroize::Zeroizing;
 
+use super::output::warn;
 use crate::{
     cli::{passphrase, storage::write_atomically},
     pki::{self, Certificate, PrivateKey, Protection, chain_pem},
@@ -61,10 +62,19 @@ impl FileArgs {
 
     /// Fails early, before a certificate is spent on files that cannot be written.
     pub fn check(&self, folder: &Path) -> Result<()> {
-        self.password()?;
+        let password = self.password().context("cannot use --keystore-password-file")?;
+        ensure!(password.is_ascii(), "Java opens a key store only if its password is in ASCII");
         if let Some((user, group)) = self.owner {
             let trial = tempfile::NamedTempFile::new_in(folder)?;
             chown(trial.path(), user, group).context("cannot give files to the --owner")?;
+            let facts = fs::metadata(folder)?;
+            let is_theirs = user == Some(facts.uid()) || group == Some(facts.gid());
+            if facts.mode() & 0o001 == 0 && !is_theirs {
+                warn(&[format!(
+                    "the --owner cannot enter {}: run chmod o+x on it",
+                    folder.display()
+                )]);
+            }
         }
         Ok(())
     }

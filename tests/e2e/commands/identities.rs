@@ -21,6 +21,8 @@ fn a_token_gets_its_subjects_and_uris_through_every_call() {
         ("--client-only --uri spiffe://a.test/bank/a", "allowed URIs"),
         ("--subject CN=Bob_1,O=shop", "--client-only"),
         ("--subject CN=bank.test,O=shop --uri spiffe://a.test/shop/a", "bank.test is not among"),
+        ("--client-only --subject CN=a,C=Germany", "two letters"),
+        ("--client-only --uri spiffe://a.test/shop/a/", "SPIFFE ID"),
         ("--spiffe", "--trust-domain"),
     ] {
         says(issue(flags).failure(), cause);
@@ -120,21 +122,16 @@ fn the_agent_keeps_every_format_and_can_take_a_new_key_each_time() {
 }
 
 #[test]
-fn the_systemd_units_first_run_succeeds_before_its_server_is_up() {
+fn a_first_boot_succeeds_before_the_server_is_up_and_a_later_change_reloads_it() {
     let service = Service::start(&[]);
+    let run = cli(&service, "agent a.test --out tls --once --signal HUP --pid-file absent.pid");
+    says(&run.stderr, "may not be up yet");
+    run.ok();
+
     let unit = include_str!("../../../deploy/examples/service-ca-agent@.service");
-    let first = unit
-        .lines()
-        .find_map(|line| line.strip_prefix("ExecStartPre=/usr/local/bin/service-ca "))
-        .unwrap();
-    let first = first.replace("/var/lib/tls/%i", "tls");
-    for names in ["a.test", "b.test"] {
-        let run = cli(
-            &service,
-            &first.replace("$AGENT_ARGS", &format!("{names} --signal HUP --pid-file absent.pid")),
-        );
-        says(&run.stderr, "may not be up yet");
-        run.ok();
-        assert!(verifies(&service, "tls", "tls/ca.crt"));
-    }
+    let first =
+        unit.lines().find_map(|line| line.strip_prefix("ExecStartPre=/usr/local/bin/service-ca "));
+    let first = first.unwrap().replace("/var/lib/tls/%i", "tls").replace("$AGENT_ARGS", "b.test");
+    says(cli(&service, &first.replace("${RELOAD}", "pwd")).stderr, "ran the command");
+    assert!(verifies(&service, "tls", "tls/ca.crt"));
 }

@@ -38,7 +38,11 @@ kubectl -n shop wait pod/web --for condition=Ready --timeout 3m
 eventually says "no Service selects the pod" kubectl -n shop describe pod lonely
 address=$(kubectl -n shop get service web -o 'jsonpath={.spec.clusterIP}')
 published_root >roots
-eventually says "certificate required" timeout 5 openssl s_client -connect "$address:443" -CAfile roots -ign_eof
+refuses_strangers() {
+  timeout 5 openssl s_client -connect "$address:443" -CAfile roots -ign_eof </dev/null || true
+  says "no certificates" kubectl -n shop logs web
+}
+eventually refuses_strangers
 start_pod early identity web.shop.svc
 eventually has_called early 20
 

@@ -13,7 +13,7 @@ kubectl -n shop create service clusterip web --tcp 443
 kubectl -n shop annotate service web service.beta.openshift.io/serving-cert-secret-name=web-tls
 secret() { kubectl -n shop get secret web-tls -o 'jsonpath={.data}'; }
 eventually secret
-ca token create shop --allow '*.shop.svc' >token
+ca token create shop --allow '*.shop.svc' >shop.token
 root=$(published_root) before=$(secret)
 
 # The new image must work under the old manifests first.
@@ -22,6 +22,6 @@ eventually ca list --expiring 7d
 eventually says "All is well" ca status
 service-ca manifests --image "$IMAGE" | kubectl apply -f - >/dev/null
 eventually says "All is well" ca status
-ca issue db.shop.svc --out - --token-file - <token >/dev/null
+ca issue db.shop.svc --out - --token-file - <shop.token >/dev/null
 says system:service:shop:web ca list || fail "a record is lost"
 [[ $(ca bundle) == "$root" && $(secret) == "$before" ]] || fail "the root or the Secret has changed"

@@ -10,7 +10,7 @@ use super::{Signer, not_issued, services::Services};
 use crate::{
     ca::{Described, KeySource, Operation, Order},
     cluster::{
-        api::{Key, Meta, Resource, decode, set_condition, set_status, text, time},
+        api::{Key, Meta, Resource, Severity, decode, set_condition, set_status, text, time},
         callers::selects,
         reconcile::{Failure, Kind, Outcome, Target},
         rules::DEFAULT,
@@ -99,7 +99,17 @@ impl Kind for PodRequests {
                 return Ok(Outcome::Until(now + SignedDuration::from_millis(500)));
             }
             Err(Failure::Refused { reason, message }) => {
-                target.warn(reason, &message);
+                // On the pod, where people look. The kubelet repeats it only minutes later.
+                let pod = Key::new(&target.key.namespace, text(&request, "/spec/podName"));
+                let uid = text(&request, "/spec/podUID");
+                target.context.events.record(
+                    Resource::POD,
+                    &pod,
+                    uid,
+                    Severity::Warning,
+                    reason,
+                    &message,
+                );
                 set_condition(&mut answer, "Denied", true, reason, &message);
             }
             Err(failure) => return Err(failure),
