@@ -41,7 +41,8 @@ pub enum Error {
     #[error(transparent)]
     Names(NameError),
     #[error(
-        "a server's certificate needs a DNS name or an address as an alternative name. Only one for client use alone can do with a subject"
+        "a server's certificate needs a DNS name or an address as an alternative name. Only \
+         one for client use alone can do with a subject"
     )]
     OnlySubject,
     #[error("an SVID has no subject and no other URI, and is for both client and server use")]

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use super::api::{
     Api, ApiError, Error, Key, Meta, OwnNamespace, Resource, condition, decode, set_condition, text,
 };
-use super::targets::cert_manager::{CERTIFICATE, MANUALLY_TRIGGERED, injector};
+use super::targets::cert_manager::{
+    api::{CERTIFICATE, MANUALLY_TRIGGERED},
+    injector,
+};
 use super::targets::injection::{BUNDLE, asks_for_bundle};
 use crate::pki::Certificate;
 

@@ -12,7 +12,7 @@ use x509_parser::time::ASN1Time;
 use super::certificate_file::{CertificateError, encodings};
 use super::constraints::Constraints;
 use super::signature::{SignatureError, Signed};
-use super::{Identity, Name, PublicKey, Serial, Subject, Uri, der, pem};
+use super::{Name, PublicKey, Serial, Subject, Uri, der, pem};
 
 /// A certificate that is parsed once and cheap to clone.
 #[derive(Clone)]
@@ -191,20 +191,6 @@ impl Certificate {
     pub fn forbids<'a>(&self, names: &'a [Name]) -> Option<&'a Name> {
         let constraints = self.constraints()?;
         names.iter().find(|name| !constraints.allow(name))
-    }
-
-    /// The URI or subject of `identity` that this CA's name constraints reject.
-    pub fn forbids_more_of(&self, identity: &Identity) -> Option<String> {
-        let (constraints, Identity { names, uris, subject, .. }) = (self.constraints()?, identity);
-        // With no DNS name to go by, OpenSSL takes a common name that has a dot for one.
-        let has_dns = names.iter().any(|name| name.dns().is_some());
-        let mut hosts =
-            subject.common_names().into_iter().filter(|it| !has_dns && it.contains('.'));
-        let as_host = hosts.any(|it| it.parse().is_ok_and(|name| !constraints.allow(&name)));
-        match uris.iter().find(|uri| !constraints.allow_uri(uri)) {
-            Some(uri) => Some(uri.to_string()),
-            None => (as_host || !constraints.allow_subject(subject)).then(|| subject.to_string()),
-        }
     }
 
     pub(super) fn allows_server_auth(&self) -> bool {

@@ -40,6 +40,20 @@ impl Identity {
         Self { names, uris: vec![id], subject: Subject::default(), usages: Usages::ServerAndClient }
     }
 
+    /// Its URI or subject, if the name constraints of `ca` reject that.
+    pub fn forbidden_by(&self, ca: &Certificate) -> Option<String> {
+        let (constraints, Self { names, uris, subject, .. }) = (ca.constraints()?, self);
+        // With no DNS name to go by, OpenSSL takes a common name that has a dot for one.
+        let has_dns = names.iter().any(|name| name.dns().is_some());
+        let mut hosts =
+            subject.common_names().into_iter().filter(|it| !has_dns && it.contains('.'));
+        let as_host = hosts.any(|it| it.parse().is_ok_and(|name| !constraints.allow(&name)));
+        match uris.iter().find(|uri| !constraints.allow_uri(uri)) {
+            Some(uri) => Some(uri.to_string()),
+            None => (as_host || !constraints.allow_subject(subject)).then(|| subject.to_string()),
+        }
+    }
+
     /// That of a leaf, if this CA could have issued it.
     pub fn of(leaf: &Certificate) -> Option<Self> {
         Self::try_from(&Content::of(leaf)?).ok()

@@ -5,6 +5,7 @@ mod grant;
 mod pattern;
 mod principal;
 mod rate;
+mod refusal;
 mod rights;
 mod role;
 mod spiffe;
@@ -14,10 +15,11 @@ mod token;
 
 pub use self::{
     caller::Caller,
-    grant::{Grant, MIN_LIFETIME, Policy, Refusal},
+    grant::{Grant, Policy},
     pattern::{Pattern, UriPattern},
     principal::Principal,
     rate::Rate,
+    refusal::{MIN_LIFETIME, Refusal},
     rights::Rights,
     role::Role,
     spiffe::TrustDomain,

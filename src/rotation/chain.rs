@@ -95,7 +95,7 @@ impl Authority {
     /// The same for all that a leaf says.
     pub fn objection_to(&self, identity: &Identity) -> Option<Objection> {
         self.objection(&identity.names, identity.usages.include_client()).or_else(|| {
-            let forbidden = |ca: &Certificate| Some((ca.forbids_more_of(identity)?, ca.subject()));
+            let forbidden = |ca: &Certificate| Some((identity.forbidden_by(ca)?, ca.subject()));
             self.path().find_map(forbidden).map(|(name, ca)| Objection::Name { name, ca })
         })
     }

@@ -17,6 +17,7 @@ mod renewal;
 mod report;
 mod schedule;
 mod step;
+mod succession;
 #[cfg(test)]
 mod tests;
 
@@ -31,5 +32,6 @@ pub use self::{
     renewal::{Renewal, RenewalReason},
     report::{KindReport, Lagging, PublisherReport},
     schedule::Schedule,
-    step::{Phase, Step, Targets},
+    step::Step,
+    succession::{Phase, Targets},
 };

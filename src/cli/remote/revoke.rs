@@ -69,7 +69,8 @@ pub async fn run(args: Args) -> Result<()> {
     let certificate = revoked.certificate.unwrap_or_default();
     let names = words::some_names(&words::names(&certificate));
     let reason = words::revocation_reason(&certificate).unwrap_or_default();
-    say(format_args!("Revoked {} for {names} (reason: {reason})", certificate.serial))?;
+    let reason = reason.replace("unspecified", "no reason given");
+    say(format_args!("Revoked {} for {names} ({reason})", certificate.serial))?;
     if revoked.others_revoked > 0 {
         let others = words::count(revoked.others_revoked, "other certificate");
         say(format_args!("Revoked {others} with the same key"))?;

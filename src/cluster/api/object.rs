@@ -122,6 +122,17 @@ impl Meta {
         Key::new(&self.namespace, &self.name)
     }
 
+    /// The reference that has another object deleted with this one.
+    pub fn as_owner(&self, resource: Resource) -> Value {
+        serde_json::json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "name": self.name,
+            "uid": self.uid,
+            "controller": true,
+        })
+    }
+
     pub fn annotation(&self, name: &str) -> Option<&str> {
         self.annotations.get(name).map(|value| value.trim())
     }

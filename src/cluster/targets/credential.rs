@@ -23,11 +23,13 @@ pub struct Credential {
 }
 
 impl Credential {
+    pub const EMPTY: &str = "the Secret was empty";
+
     /// What a Secret holds, or what is wrong with it.
     pub fn read(secret: &Value) -> Result<Self, &'static str> {
         let key = zeroize::Zeroizing::new(data(secret, KEY));
         if data(secret, CERTIFICATE).is_empty() || key.is_empty() {
-            return Err("the Secret was empty");
+            return Err(Self::EMPTY);
         }
         let chain = certificates(secret, CERTIFICATE);
         let leaf = chain.first().ok_or("tls.crt could not be read")?.clone();

@@ -134,7 +134,10 @@ pub fn read_roots(
     }
     roots.sort_by_key(|each| !each.is_self_signed());
     let left_out = expired.map(|error| format!("{error}, and was left out"));
-    let intermediates = roots.iter().filter(|each| !each.is_self_signed()).map(|each| {
+    // OpenShift's bundle has a cross-certificate beside a root of the same subject.
+    let is_root =
+        |ca: &&Certificate| roots.iter().any(|it| it.same_subject(ca) && it.is_self_signed());
+    let intermediates = roots.iter().filter(|each| !is_root(each)).map(|each| {
         format!(
             "\"{}\" is an intermediate, and goes into the bundle as it is. OpenSSL accepts its \
              leaves only if the bundle also has its root",

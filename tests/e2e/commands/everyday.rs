@@ -44,7 +44,7 @@ fn a_certificate_is_issued_found_and_revoked() {
     let printed = cli(&service, "issue --csr db.csr --out -").ok();
     assert!(printed.contains("BEGIN CERTIFICATE") && !printed.contains("PRIVATE KEY"));
 
-    says(service.cli(&["revoke", &chain, "--reason", "superseded"]).ok(), "(reason: superseded)");
+    says(service.cli(&["revoke", &chain, "--reason", "superseded"]).ok(), "(superseded)");
     let serials = |filter: &str| {
         let listed = json(&service, &format!("list --name web.shop.svc {filter}"));
         let found = listed["certificates"].as_array().unwrap().iter();
@@ -62,7 +62,7 @@ fn a_certificate_is_issued_found_and_revoked() {
     says(&newest.stdout, "db.shop.svc");
     says(&newest.stderr, "--limit 0");
     assert_eq!(newest.stdout.lines().count(), 2);
-    says(cli(&service, "list --revoked -o csv").ok(), ",superseded,admin\n");
+    says(cli(&service, "list --revoked -o csv").ok(), ",superseded,admin,CN=web.shop.svc,,false\n");
 
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

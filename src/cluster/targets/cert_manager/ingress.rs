@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, net::IpAddr};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{CERTIFICATE, CLUSTER_ISSUER, INGRESS, ISSUER, certificate::spec::DEFAULT_USAGES};
+use super::{
+    api::{CERTIFICATE, CLUSTER_ISSUER, INGRESS, ISSUER},
+    certificate::spec::DEFAULT_USAGES,
+};
 use crate::cluster::{
     api::{Key, Meta, Resource, text},
     reconcile::{Failure, Kind, Outcome, Target},
@@ -127,7 +130,7 @@ fn certificate<'a>(
         json_patch::merge(&mut spec, &json!({field: (!all.is_empty()).then_some(all)}));
     }
     let mut certificate = found.cloned().unwrap_or_else(|| {
-        let owner = json!({"apiVersion": INGRESS.api_version, "kind": INGRESS.kind, "name": ingress.name, "uid": ingress.uid, "controller": true});
+        let owner = ingress.as_owner(INGRESS);
         let metadata = json!({"namespace": ingress.namespace, "name": name, "ownerReferences": [owner]});
         json!({"apiVersion": CERTIFICATE.api_version, "kind": CERTIFICATE.kind, "metadata": metadata})
     });

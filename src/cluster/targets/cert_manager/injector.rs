@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{CERTIFICATE, certificate::marks, holders::Member};
+use super::{api::CERTIFICATE, certificate::marks, holders::Member};
 use crate::{
     cluster::{
         api::{Key, Meta, Resource, decode, encode, text},

@@ -5,7 +5,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{CLUSTER_ISSUER, ISSUER, certificate::marks};
+use super::{
+    api::{CLUSTER_ISSUER, ISSUER},
+    certificate::marks,
+};
 use crate::{
     ca::{self, Commission, ErrorKind, OutsideCa},
     cluster::{

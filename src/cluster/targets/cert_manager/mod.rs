@@ -1,6 +1,7 @@
 //! cert-manager's API: Certificates, issuers, requests, and the annotations of its injector and of
 //! Ingresses.
 
+pub mod api;
 mod certificate;
 mod holders;
 mod ingress;
@@ -13,21 +14,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use self::certificate::MANUALLY_TRIGGERED;
-use self::{holders::Holders, rival::Rival};
+use self::{
+    api::{CERTIFICATE, CLUSTER_ISSUER, ISSUER},
+    holders::Holders,
+    rival::Rival,
+};
 use super::crd;
 use crate::cluster::{
     CertManagerMode,
-    api::Resource,
     reconcile::{Context, Controller},
 };
-
-const API: &str = "cert-manager.io/v1";
-pub const CERTIFICATE: Resource = Resource::namespaced(API, "Certificate", "certificates");
-const REQUEST: Resource = Resource::namespaced(API, "CertificateRequest", "certificaterequests");
-const ISSUER: Resource = Resource::namespaced(API, "Issuer", "issuers");
-const CLUSTER_ISSUER: Resource = Resource::cluster(API, "ClusterIssuer", "clusterissuers");
-const INGRESS: Resource = Resource::namespaced("networking.k8s.io/v1", "Ingress", "ingresses");
 
 pub fn start(context: &Context) {
     match context.settings.cert_manager.mode {

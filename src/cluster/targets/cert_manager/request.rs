@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    CLUSTER_ISSUER, ISSUER, REQUEST,
+    api::{CLUSTER_ISSUER, ISSUER, REQUEST},
     certificate::spec::{DEFAULT_USAGES, duration},
     issuer::{GROUP, Issuer, IssuerRef, Wish},
 };

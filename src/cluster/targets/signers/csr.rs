@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Signer, VERSIONS, not_issued};
+use super::signer::{Signer, VERSIONS, not_issued};
 use crate::{
     ca::{Account, KeySource, Operation, Order, Reviewer},
     cluster::{

@@ -3,45 +3,20 @@
 mod csr;
 mod pod;
 mod services;
+mod signer;
 mod trust;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use self::services::Services;
-use crate::{
-    ca::{Error, ErrorKind},
-    cluster::{
-        api::{ApiError, Resource},
-        reconcile::{Context, Controller, Failure},
-    },
+use self::{
+    services::Services,
+    signer::{Signer, VERSIONS},
+};
+use crate::cluster::{
+    api::{ApiError, Resource},
+    reconcile::{Context, Controller},
 };
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Signer {
-    /// The names of the Services that select a pod.
-    Serving,
-    /// A pod's SPIFFE ID.
-    Identity,
-}
-
-impl Signer {
-    const ALL: [Self; 2] = [Self::Serving, Self::Identity];
-
-    fn name(self) -> &'static str {
-        self.field_selector().trim_start_matches("spec.signerName=")
-    }
-
-    fn field_selector(self) -> &'static str {
-        match self {
-            Self::Serving => "spec.signerName=service-ca.dev/serving",
-            Self::Identity => "spec.signerName=service-ca.dev/identity",
-        }
-    }
-}
-
-/// The newest first.
-const VERSIONS: [&str; 3] =
-    ["certificates.k8s.io/v1", "certificates.k8s.io/v1beta1", "certificates.k8s.io/v1alpha1"];
 const POD_REQUEST: Resource =
     Resource::namespaced(VERSIONS[0], "PodCertificateRequest", "podcertificaterequests");
 const TRUST_BUNDLE: Resource =
@@ -94,11 +69,4 @@ async fn newest(context: &Context, wanted: Resource) -> Result<Option<Resource>,
         }
     }
     Ok(None)
-}
-
-fn not_issued(error: Error) -> Failure {
-    match error.kind() {
-        ErrorKind::Invalid | ErrorKind::Denied => Failure::refused("IssueRefused", error),
-        _ => Failure::retry("IssueFailed", error),
-    }
 }

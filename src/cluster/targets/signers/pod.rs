@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Signer, not_issued, services::Services};
+use super::{
+    services::Services,
+    signer::{Signer, not_issued},
+};
 use crate::{
     ca::{Described, KeySource, Operation, Order},
     cluster::{

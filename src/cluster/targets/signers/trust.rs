@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::Signer;
+use super::signer::Signer;
 use crate::{
     cluster::{
         api::{Key, Meta, Resource, annotate, text},

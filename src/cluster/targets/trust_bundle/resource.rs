@@ -2,9 +2,9 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::cluster::api::Resource;
+use crate::cluster::api::{Meta, Resource};
 
 pub const TRUST_BUNDLE: Resource =
     Resource::cluster("service-ca.dev/v1", "TrustBundle", "trustbundles");
@@ -14,14 +14,7 @@ pub const TRUST_STORE: &str = "truststore.p12";
 
 /// The reference that has what we make for a TrustBundle deleted with it.
 pub fn owner(trust_bundle: &Value) -> Value {
-    let metadata = &trust_bundle["metadata"];
-    json!({
-        "apiVersion": TRUST_BUNDLE.api_version,
-        "kind": TRUST_BUNDLE.kind,
-        "name": metadata["name"],
-        "uid": metadata["uid"],
-        "controller": true,
-    })
+    Meta::of(trust_bundle).as_owner(TRUST_BUNDLE)
 }
 
 /// Where the certificates come from, and where copies go.

@@ -8,7 +8,7 @@ use crate::{
         api::{Key, Meta, Resource, annotate, encode},
         reconcile::{Failure, Target},
         targets::{
-            cert_manager::CERTIFICATE as RESOURCE,
+            cert_manager::api::CERTIFICATE as RESOURCE,
             credential::{CERTIFICATE, Credential, KEY},
         },
     },
@@ -44,7 +44,7 @@ impl Pending {
         old: &Certificate,
     ) -> Result<(), Failure> {
         let (meta, key) = (target.meta.clone(), Self::key(&target.meta));
-        let owner = json!({"apiVersion": RESOURCE.api_version, "kind": RESOURCE.kind, "name": meta.name, "uid": meta.uid, "controller": true});
+        let owner = meta.as_owner(RESOURCE);
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",

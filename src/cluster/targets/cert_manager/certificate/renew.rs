@@ -3,26 +3,34 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    MANUALLY_TRIGGERED, Memory, Situation,
     need::{Need, Urgency},
     pending::Pending,
+    situation::Situation,
     status::Progress,
 };
 use crate::{
+    ca::Subscription,
     cluster::{
         reconcile::{Failure, Target},
         targets::{
-            cert_manager::issuer::Wish,
+            cert_manager::{api::MANUALLY_TRIGGERED, issuer::Wish},
             credential::{CA, Credential, KEY, certificates, data},
         },
     },
-    pki::{PrivateKey, leads_to},
+    pki::{PrivateKey, Serial, leads_to},
     policy::Principal,
     rotation::Step,
 };
 
 /// The most that a change of the spec waits, since `helm --wait` gives up after five minutes.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(90);
+
+#[derive(Default)]
+pub struct Memory {
+    /// Signed, with the serial that it is to replace. A write that fails costs no second certificate.
+    unwritten: Option<(Option<String>, Credential)>,
+    pub revocation: Option<Subscription<Serial>>,
+}
 
 impl Situation<'_> {
     /// Gives what the Secret holds afterwards, and when to look again.

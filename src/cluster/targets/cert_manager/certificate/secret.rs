@@ -9,7 +9,7 @@ use crate::{
         api::{Key, Meta, Resource, annotate, encode, text},
         reconcile::{Failure, Target},
         targets::{
-            cert_manager::{CERTIFICATE as RESOURCE, issuer::IssuerRef},
+            cert_manager::{api::CERTIFICATE as RESOURCE, issuer::IssuerRef},
             credential::{
                 CA, CERTIFICATE, COMBINED, Credential, KEY, KEYSTORE, TRUSTSTORE, certificates,
                 data,

@@ -8,6 +8,7 @@ use crate::{
     cluster::{
         api::{condition, remove_condition, set_condition, set_status, time},
         reconcile::Failure,
+        targets::cert_manager::api::{MANUALLY_TRIGGERED, is_triggered},
     },
     pki::Certificate,
 };
@@ -49,10 +50,10 @@ impl Progress {
         // Waiting for an issuer is no failure, since a chart's objects come in any order.
         let failure = failure.filter(|it| self.need.is_some() && it.reason() != "IssuerNotReady");
         match (&self.need, failure) {
-            (None, _) if cause.is_some() && super::is_triggered(object) => {}
+            (None, _) if cause.is_some() && is_triggered(object) => {}
             (None, _) => remove_condition(&mut wanted, "Issuing"),
             // A renewal that was asked for is remembered only by its condition.
-            (Some(need), Some(failure)) if need.reason != super::MANUALLY_TRIGGERED => {
+            (Some(need), Some(failure)) if need.reason != MANUALLY_TRIGGERED => {
                 set_condition(&mut wanted, "Issuing", false, "Failed", &failure.to_string());
             }
             (Some(need), _) => {

@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 
 use super::{
-    Situation, fingerprint, marks,
+    marks,
     secret::{self, Contents},
+    situation::{Situation, fingerprint},
 };
 use crate::{
     ca::OutsideCa,
