@@ -2,6 +2,7 @@
 //!
 //! Programs use [`client`] to call a running CA, and [`api`] or [`proto`] for its messages.
 
+mod acme;
 pub mod api;
 mod ca;
 mod cli;
@@ -16,5 +17,6 @@ mod policy;
 pub mod proto;
 mod rotation;
 mod store;
+mod tls;
 
 pub use cli::run;

@@ -9,7 +9,9 @@ export PATH=$tools/bin:$tools/conda/bin:$PATH
 declare -A packages=(
   [actionlint]=conda:actionlint
   [buf]=conda:buf
+  [caddy]=conda:caddy
   [cargo-deny]=conda:cargo-deny
+  [coredns]=conda:coredns
   [crane]=conda:crane
   [etcd]=conda:etcd
   [etcdctl]=conda:etcd
@@ -30,10 +32,17 @@ declare -A packages=(
   [postgres]=conda:postgresql
   [psql]=conda:postgresql
   [shellcheck]=conda:shellcheck
+  [traefik]=conda:traefik
+  [vault]=conda:vault
+  [certbot]=pypi:certbot
   [python-grpc-tools-protoc]=pypi:grpcio-tools
   [lint_pkix_cert]=pypi:pkilint==0.13.*
   [python-spiffe]=pypi:spiffe
   [haproxy]=debian:haproxy
+  [ip]=debian:iproute2
+  [lego]=debian:lego
+  [pkcs11-tool]=debian:opensc
+  [softhsm2-util]=debian:softhsm2
   [cfssl]=debian:golang-cfssl
   [promtool]=debian:prometheus
   [cargo]=system:rustup
@@ -84,7 +93,7 @@ install_from_conda() {
 install_from_pypi() {
   python3 -m venv "$tools/python" &&
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@" &&
-    find "$tools/python/bin" \( -name 'lint_*' -o -name 'python-grpc-*' \) -exec ln -sf {} "$tools/bin/" \;
+    find "$tools/python/bin" \( -name 'lint_*' -o -name 'python-grpc-*' -o -name certbot \) -exec ln -sf {} "$tools/bin/" \;
   # A library has no program, so it gets a Python of that name.
   "$tools/python/bin/python" -c 'import spiffe' 2>/dev/null || return 0
   printf '#!/bin/sh\nexec "%s" "$@"\n' "$tools/python/bin/python" >"$tools/bin/python-spiffe"

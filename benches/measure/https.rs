@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use axum::body::{Body, to_bytes};
-use http::{Method, Request, header};
+use http::{Method, Request, Response, header};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
@@ -86,12 +86,24 @@ impl Connection {
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let (head, body) = self.send(method, path, kind, body).await.into_parts();
+        assert!(head.status.is_success(), "{path}: {:?}", to_bytes(body, usize::MAX).await);
+        body
+    }
+
+    pub async fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        kind: &str,
+        body: String,
+    ) -> Response<Body> {
         let Origin { address, token, .. } = &self.origin;
         let mut request = Request::builder().method(method).header(header::CONTENT_TYPE, kind);
         if let Some(token) = token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        let body = if body.is_null() { String::new() } else { body.to_string() };
         let response = match &mut self.sender {
             Sender::Http1(sender) => {
                 let request = request.uri(path).header(header::HOST, address.to_string());
@@ -103,8 +115,6 @@ impl Connection {
                 sender.send_request(request.body(body).unwrap()).await
             }
         };
-        let (head, body) = response.unwrap().map(Body::new).into_parts();
-        assert!(head.status.is_success(), "{path}: {:?}", to_bytes(body, usize::MAX).await);
-        body
+        response.unwrap().map(Body::new)
     }
 }

@@ -80,7 +80,21 @@ pub fn peak_memory(process: &Process) -> f64 {
 
 /// The CPU time that a process has used, in milliseconds.
 pub fn cpu_time(process: &Process) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
+    ticks(&format!("/proc/{}/stat", process.id()))
+}
+
+/// The same for the one async thread of a server on one core. It is the first thread that it starts.
+pub fn worker_cpu_time(process: &Process) -> f64 {
+    let threads =
+        fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().map(|it| it.unwrap().path());
+    let mut workers = threads.filter(|it| {
+        fs::read_to_string(it.join("comm")).is_ok_and(|name| name.starts_with("tokio"))
+    });
+    ticks(workers.next().unwrap().join("stat").to_str().unwrap())
+}
+
+fn ticks(file: &str) -> f64 {
+    let stat = fs::read_to_string(file).unwrap();
     let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
     // Linux shows these in hundredths of a second.
     user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()

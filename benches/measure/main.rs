@@ -7,6 +7,7 @@ mod cluster;
 #[expect(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/e2e/keeping/database.rs"]
 mod database;
+mod dns;
 #[expect(dead_code, unused_imports, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
@@ -36,6 +37,10 @@ async fn main() {
     for part in parts {
         match part {
             Part::Certificates => parts::certificates::measure(&bench).await,
+            Part::Acme => parts::acme::measure(&bench).await,
+            Part::Hsm => parts::hsm::measure(&bench).await,
+            Part::Steady => parts::steady::measure(&bench).await,
+            Part::Rotations => parts::rotations::measure(&bench),
             Part::Pods => parts::pods::measure(&bench).await,
             Part::Issue => parts::issue::measure(&bench).await,
             Part::Postgres => parts::postgres::measure(&bench).await,
@@ -70,6 +75,10 @@ enum Part {
     Revoke,
     Certificates,
     Pods,
+    Acme,
+    Hsm,
+    Steady,
+    Rotations,
 }
 
 /// What every part is given.

@@ -16,6 +16,7 @@ tests:
   - {series: service_ca_certificates_expired, values: 0x240}
   - {series: service_ca_certificates_on_compromised_root, values: 0x240}
   - {series: service_ca_intermediate_lapsed, values: 0x240}
+  - {series: service_ca_successor_due, values: 0x240}
   - {series: service_ca_disk_free_bytes, values: 2000000000-1000x240}
   - {series: service_ca_disk_reserve_bytes, values: 200000000x240}
   - {series: service_ca_publish_lag_seconds, values: 5x240}
@@ -37,6 +38,7 @@ tests:
   - {series: service_ca_certificates_expired, values: 1x180}
   - {series: service_ca_certificates_on_compromised_root, values: 1000x180}
   - {series: service_ca_intermediate_lapsed, values: 1x180}
+  - {series: service_ca_successor_due, values: 1x180}
   - {series: service_ca_disk_free_bytes, values: 400000000-1000000x180}
   - {series: service_ca_disk_reserve_bytes, values: 200000000x180}
   - {series: service_ca_publish_lag_seconds, values: 0+60x180}
@@ -61,6 +63,7 @@ tests:
     - {value: 1, labels: '{alertname="ServiceCARootExpiring"}'}
     - {value: 1, labels: '{alertname="ServiceCARotationStuck"}'}
     - {value: 1, labels: '{alertname="ServiceCAStoreErrors"}'}
+    - {value: 1, labels: '{alertname="ServiceCASuccessorDue"}'}
     - {value: 1, labels: '{alertname="ServiceCAWatchStalled", kind="Secret"}'}
 
 - name: a disk with five days left is announced while it is still mostly free

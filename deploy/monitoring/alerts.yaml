@@ -52,6 +52,13 @@ groups:
     annotations:
       summary: Certificates of a compromised root are still out. `service-ca status` names them.
 
+  - alert: ServiceCASuccessorDue
+    expr: max(service_ca_successor_due) == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The intermediate is near its end. Run `service-ca csr`, have it signed, and run `service-ca import`.
+
   - alert: ServiceCAIntermediateLapsed
     expr: max(service_ca_intermediate_lapsed) == 1
     for: 5m

@@ -17,3 +17,17 @@ CREATE UNLOGGED TABLE ca_streams (
     serials bytea[]     NOT NULL,
     seen_at timestamptz NOT NULL
 );
+
+-- What a way in keeps between requests, such as ACME's accounts and orders.
+CREATE TABLE ca_documents (
+    key        text COLLATE "C" PRIMARY KEY,
+    revision   bigint NOT NULL,
+    expires_at bigint NOT NULL, -- Unix time
+    value      bytea  NOT NULL  -- UTF-8
+);
+
+-- ACME's nonces. With no log, a write waits for no disk, and a crash voids them all.
+CREATE UNLOGGED TABLE ca_nonces (
+    slot  integer PRIMARY KEY,
+    nonce bytea   NOT NULL
+);

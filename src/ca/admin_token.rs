@@ -61,6 +61,7 @@ impl AdminToken {
             old_secret: None,
             revision: 0,
             rate: None,
+            acme_key: None,
         };
         Ok((secret, token))
     }

@@ -53,6 +53,17 @@ impl Backups {
         Ok(chunks.boxed())
     }
 
+    /// What a backup lacks.
+    pub fn warnings(&self) -> Vec<String> {
+        let state = self.mirror.state();
+        let uris =
+            Vec::from_iter(state.keys.iter().filter_map(|key| key.uri()).map(ToString::to_string));
+        Vec::from_iter((!uris.is_empty()).then(|| format!(
+"this backup holds only references to the keys in the token, so back the token up with its vendor's tools: {}",
+uris.join(", ")
+)))
+    }
+
     /// Undoes a final backup.
     pub async fn resume_writes(&self, session: &Session) -> Result<(), Error> {
         let operation = Operation::ResumeWrites;

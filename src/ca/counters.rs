@@ -12,7 +12,10 @@ use prometheus_client::{
 };
 
 use super::ErrorKind;
-use crate::{policy::Principal, store::StoreError};
+use crate::{
+    policy::Principal,
+    store::{Record, StoreError},
+};
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -27,7 +30,7 @@ pub struct Counters {
 
 impl Counters {
     pub(super) fn new() -> Self {
-        let issued = labelled("source", &["api", "service", "endpoint", "cluster"]);
+        let issued = labelled("source", &["api", "service", "endpoint", "cluster", "acme"]);
         let refusals = labelled(
             "reason",
             &[
@@ -56,8 +59,9 @@ impl Counters {
         Self { registry, issued, refusals, issue_duration, store_errors, revoked }
     }
 
-    pub(super) fn count_issue(&self, holder: &Principal, took: Duration) {
-        let source = match holder {
+    pub(super) fn count_issue(&self, record: &Record, took: Duration) {
+        let source = match record.holder() {
+            _ if record.acme_account.is_some() => "acme",
             Principal::Endpoint => "endpoint",
             Principal::Service { .. } => "service",
             Principal::Certificate { .. }

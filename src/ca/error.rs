@@ -87,6 +87,25 @@ pub enum Error {
     Import(#[from] ImportError),
     #[error(transparent)]
     Crl(#[from] CrlError),
+    #[error(
+"the certificate is for another key than that of any pending request ({}): have the request \
+from `service-ca csr` signed, or give this certificate's own key", if .0.is_empty() { "there is none" } else { .0 }
+)]
+    NoPendingKey(String),
+    #[error(transparent)]
+    KeyUri(SignerError),
+    #[error("give the private key or its URI, not both")]
+    TwoKeys,
+    #[error(
+        "this CA runs with --await-issuer, so it makes no root: run `service-ca csr`, have the request \
+signed, and give the certificate to `service-ca import`"
+    )]
+    MakesNoRoots,
+    #[error(
+        "the issuer has expired or leaked, and nothing is issued until the next is given: beside the \
+server, run `service-ca csr`, have the request signed, and run `service-ca import`"
+    )]
+    AwaitingIssuer,
     #[error("a trust-only root takes no key")]
     KeyForTrustOnly,
     #[error("a trust-only root signs no CRL here, so none is kept")]
@@ -108,6 +127,8 @@ pub enum Error {
     AllowedNamesCount,
     #[error("only a requester is limited to certain names, and an {0} is not")]
     AllowedNamesIgnored(Role),
+    #[error("only a requester's token can bind ACME accounts")]
+    AcmeRole,
     #[error("the token would never work")]
     TokenLifetime,
     #[error("it is empty, and the backup holds the CA's keys")]
@@ -162,18 +183,19 @@ impl Error {
             RequestIdTooLong { .. } | RequestIdUsed(_) | Import(_) | Crl(_) => Kind::Invalid,
             KeyForTrustOnly | CrlForTrustOnly | EndpointNotPermitted(_) => Kind::Invalid,
             TokenName { .. } | AllowedNamesCount | AllowedNamesIgnored(_) => Kind::Invalid,
-            TokenLifetime | EmptyPassphrase | DroppedByCluster => Kind::Invalid,
-            NoSuchCertificate(_) | Change(ChangeError::Unknown(_)) => Kind::NotFound,
+            AcmeRole | TokenLifetime | EmptyPassphrase | DroppedByCluster => Kind::Invalid,
+            NoSuchCertificate(_) | Change(ChangeError::Unknown(_) | ChangeError::NoRequest(_)) => {
+                Kind::NotFound
+            }
             RekeyRequired | NoKey(_) | NoCrlSign(_) | Change(_) => Kind::Precondition,
             NotPrepared { .. } | StillNeeded { .. } | NotOldest { .. } => Kind::Precondition,
-            CannotRenew(_) => Kind::Precondition,
+            CannotRenew(_) | MakesNoRoots => Kind::Precondition,
+            NoPendingKey(_) | KeyUri(_) | TwoKeys => Kind::Invalid,
             Limited { .. } => Kind::Limited,
             Overloaded(_) | Review(ReviewError::Overloaded) => Kind::Overloaded,
-            Halted(_) | CaLost | IssuerNotValid { .. } => Kind::Unavailable,
-            Review(ReviewError::Unavailable(_)) | Signer(SignerError::Unavailable(_)) => {
-                Kind::Unavailable
-            }
+            Halted(_) | CaLost | IssuerNotValid { .. } | AwaitingIssuer => Kind::Unavailable,
             Signer(SignerError::Crypto(_)) | Crypto(_) | TaskFailed => Kind::Internal,
+            Review(ReviewError::Unavailable(_)) | Signer(_) => Kind::Unavailable,
             Store(error) => store_kind(error),
         }
     }
@@ -187,7 +209,7 @@ fn store_kind(error: &StoreError) -> ErrorKind {
         NoSuchToken => ErrorKind::NotFound,
         LastAdmin | TooManyTokens => ErrorKind::Precondition,
         Overloaded => ErrorKind::Overloaded,
-        Stale | Frozen | DiskFull | WentBack | Unavailable(_) => ErrorKind::Unavailable,
+        Stale | Conflict | Frozen | DiskFull | WentBack | Unavailable(_) => ErrorKind::Unavailable,
         _ => ErrorKind::Internal,
     }
 }

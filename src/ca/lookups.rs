@@ -11,7 +11,7 @@ use super::{
 use crate::{
     pki::Serial,
     policy::{Principal, Role},
-    store::{AuditEvent, AuditQuery, CertificateQuery, Page, Store},
+    store::{AuditEvent, AuditQuery, CertificateQuery, Page, Record, Store},
 };
 
 #[derive(Clone)]
@@ -27,6 +27,18 @@ impl Lookups {
     pub async fn certificate(&self, session: &Session, serial: Serial) -> Result<Described, Error> {
         self.admission.allow(session, Operation::Lookup).await?;
         let record = visible_record(&self.store, session.caller(), serial).await?;
+        self.describe(record).await
+    }
+
+    /// A certificate that was ordered over ACME. The way in decides who may see it.
+    pub async fn acme_certificate(&self, serial: Serial) -> Result<Option<Described>, Error> {
+        match self.store.certificate(serial).await?.filter(|it| it.acme_account.is_some()) {
+            Some(record) => self.describe(record).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn describe(&self, record: Record) -> Result<Described, Error> {
         if self.mirror.state().authorities.find(record.authority).is_none() {
             self.mirror.refresh().await?;
         }

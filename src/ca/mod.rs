@@ -6,6 +6,7 @@ mod backup;
 mod clock;
 mod cluster_ca;
 mod counters;
+mod documents;
 mod error;
 mod expiring;
 mod halt;
@@ -33,14 +34,18 @@ pub use self::{
     clock::Clock,
     cluster_ca::ClusterCa,
     counters::Counters,
+    documents::Documents,
     error::{Error, ErrorKind, Limit},
     halt::Halt,
     inventory::{Described, Sample},
-    issuing::{Commission, Endpoint, Issued, Issuer, KeySource, Order, OutsideCa, Renewals},
-    roots::{Founding, Import, Reports, Rotate, Rotation},
+    issuing::{
+        AcmeOrder, Commission, Endpoint, Issued, Issuer, KeySource, Order, OutsideCa, Renewals,
+    },
+    roots::{FirstIssuer, Founding, Import, ImportOutcome, Reports, Retire, Rotate, Rotation},
     settings::Settings,
+    signing::whole_second,
     state::{Mirror, State, Subscription},
     status::Status,
-    tokens::{NewToken, TokenUpdate},
+    tokens::{NewToken, Secrets, TokenUpdate},
     wiring::{Ca, Environment},
 };

@@ -3,9 +3,9 @@ use std::time::{Duration, Instant};
 use jiff::SignedDuration;
 
 use super::{Clock, Mirror};
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 
-/// Deletes the records and events that are past their retention, for ever.
+/// Deletes the records and events that are past their retention, and expired documents, for ever.
 pub async fn prune(store: &Store, mirror: &Mirror, retention: SignedDuration, clock: &Clock) {
     let (shortest, longest) = (Duration::from_millis(500), Duration::from_secs(3600));
     let interval = (retention.unsigned_abs() / 10).clamp(shortest, longest);
@@ -14,7 +14,12 @@ pub async fn prune(store: &Store, mirror: &Mirror, retention: SignedDuration, cl
         // A clock that jumps ahead must not take live records with it.
         let now = clock.now().min(start.1 + start.0.elapsed());
         if mirror.is_working() {
-            match store.prune(now - retention).await {
+            let pruning = async {
+                Ok::<_, StoreError>(
+                    store.prune(now - retention).await? + store.prune_documents(now).await?,
+                )
+            };
+            match pruning.await {
                 Ok(0) => {}
                 Ok(entries) => tracing::info!(entries, "pruned what was past its retention"),
                 Err(error) => tracing::warn!(%error, "pruning failed, and will be tried again"),

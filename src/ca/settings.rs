@@ -1,7 +1,7 @@
 use jiff::SignedDuration;
 
 use crate::{
-    pki::{KeyAlgorithm, Names},
+    pki::{CaProfile, KeyAlgorithm, Names},
     policy::{Policy, Rate, TrustDomain},
     rotation::Schedule,
 };
@@ -10,6 +10,9 @@ use crate::{
 pub struct Settings {
     pub ca_lifetime: SignedDuration,
     pub ca_key_algorithm: KeyAlgorithm,
+    pub ca_profile: CaProfile,
+    /// Whether every authority must be imported, so that no root is ever made.
+    pub await_issuer: bool,
     pub default_lifetime: SignedDuration,
     pub max_lifetime: SignedDuration,
     pub propagation_delay: SignedDuration,
@@ -18,6 +21,8 @@ pub struct Settings {
     pub retention: SignedDuration,
     pub endpoint_names: Names,
     pub trust_domain: Option<TrustDomain>,
+    /// Where others reach the HTTP port, with no slash at its end.
+    pub public_url: Option<String>,
     /// For each service account.
     pub account_rate: Option<Rate>,
     /// Whether a publisher will report on targets that a rotation must wait for.

@@ -1,18 +1,19 @@
 //! Everything that the CA's keys sign. No other part holds the signer.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 
-use super::{Clock, Error};
+use super::{Clock, Error, Settings};
 use crate::{
-    keys::{KeyHandle, Signer},
+    keys::{KeyHandle, Pkcs11Uri, Signer, SignerError},
     pki::{
-        AuthorityId, BACKDATE, Certificate, Instance, IssuerUrls, KeyAlgorithm, PublicKey, Revoked,
-        Serial, Unsigned,
+        AuthorityId, BACKDATE, Certificate, CryptoError, Csr, Imported, Instance, IssuerUrls,
+        PublicKey, Revoked, Serial, Subject, Trial, Unsigned,
     },
     policy::Grant,
-    rotation::Authority,
+    rotation::{Authorities, Authority, SigningRequest},
     store::{Record, Roots},
 };
 
@@ -20,8 +21,9 @@ use crate::{
 pub struct Signing {
     signer: Arc<dyn Signer>,
     clock: Clock,
-    root_algorithm: KeyAlgorithm,
-    root_lifetime: SignedDuration,
+    settings: Arc<Settings>,
+    /// Why each key in a token failed when it was last used.
+    failures: Arc<Mutex<BTreeMap<AuthorityId, SignerError>>>,
 }
 
 /// An authority that is not yet among the CA's, with its key.
@@ -31,13 +33,8 @@ pub struct Candidate {
 }
 
 impl Signing {
-    pub fn new(
-        signer: Arc<dyn Signer>,
-        clock: Clock,
-        root_algorithm: KeyAlgorithm,
-        root_lifetime: SignedDuration,
-    ) -> Self {
-        Self { signer, clock, root_algorithm, root_lifetime }
+    pub fn new(signer: Arc<dyn Signer>, clock: Clock, settings: Arc<Settings>) -> Self {
+        Self { signer, clock, settings, failures: Arc::default() }
     }
 
     /// Signs what was granted with the active authority. It must not leave before it is on record.
@@ -46,9 +43,13 @@ impl Signing {
         roots: &Roots,
         grant: &Grant,
         key: &PublicKey,
+        latest_end: Option<Timestamp>,
     ) -> Result<Record, Error> {
         let (issuer, profile, now) =
             (roots.authorities.active(), grant.profile(), self.clock.now());
+        if roots.authorities.is_vacant() || self.awaits_issuer(&roots.authorities) {
+            return Err(Error::AwaitingIssuer);
+        }
         if roots.authorities.find(key.id().into()).is_some() {
             return Err(Error::KeyIsAuthority);
         }
@@ -57,13 +58,13 @@ impl Signing {
         }
         let second = whole_second(now);
         let (id, start, end) = (issuer.id, issuer.not_before(), issuer.not_after());
-        let not_after = end.min(second + profile.lifetime);
+        let not_after = end.min(second + profile.lifetime).min(latest_end.unwrap_or(end));
         if end <= now || (not_after <= start && !grant.principal().is_essential()) {
             return Err(Error::IssuerNotValid { id, start, end, now });
         }
         let serial = Serial::generate(now)?;
         let instance = Instance { serial, key, not_before: second - BACKDATE, not_after };
-        let urls = IssuerUrls::default();
+        let urls = self.urls(issuer);
         let unsigned = Unsigned::leaf(&issuer.certificate, &profile.identity, &urls, &instance)?;
         Ok(Record {
             serial,
@@ -73,14 +74,89 @@ impl Signing {
             issued_at: now,
             generation: roots.authorities.generation,
             lifetime: Some(profile.lifetime),
+            acme_account: None,
             revocation: None,
         })
     }
 
+    /// Whether nothing is signed until an operator imports the next intermediate.
+    pub fn awaits_issuer(&self, ours: &Authorities) -> bool {
+        self.settings.await_issuer && ours.is_stalled(self.clock.now())
+    }
+
+    /// A root in case a change leaves no other, unless this CA makes none.
+    pub async fn spare_root(&self) -> Result<Option<Candidate>, Error> {
+        if self.settings.await_issuer { Ok(None) } else { self.new_root().await.map(Some) }
+    }
+
+    /// A new key, and its request for a CA's certificate.
+    pub async fn new_request(
+        &self,
+        subject: Option<Subject>,
+    ) -> Result<(SigningRequest, KeyHandle), Error> {
+        let (key, profile) = (
+            self.signer.generate(self.settings.ca_key_algorithm).await?,
+            &self.settings.ca_profile,
+        );
+        let usual = || profile.subject_for("intermediate", key.public_key().id().into());
+        let subject = subject.map_or_else(usual, Ok).map_err(|_| CryptoError)?;
+        let unsigned = Unsigned::request(key.public_key(), &subject, profile)?;
+        let signature = self.signer.sign(&key, unsigned.content()).await?;
+        let csr = Csr::from_der(unsigned.into_der(&signature)).map_err(|_| CryptoError)?;
+        Ok((SigningRequest { csr, created_at: self.clock.now() }, key))
+    }
+
+    /// The CA among `certificates` that has this key, once it has signed a trial leaf.
+    pub async fn try_out(
+        &self,
+        certificates: &[Certificate],
+        key: &KeyHandle,
+    ) -> Result<Imported, Error> {
+        let trial = Trial::new(certificates, key.public_key(), self.clock.now())?;
+        let signature = self.signer.sign(key, trial.content()).await?;
+        Ok(trial.finish(&signature)?)
+    }
+
+    pub async fn find_key(
+        &self,
+        uri: &Pkcs11Uri,
+        among: &[Certificate],
+    ) -> Result<Option<KeyHandle>, Error> {
+        let candidates = among.iter().map(|it| it.public_key().clone()).collect();
+        self.signer.find(uri, candidates).await.map_err(|error| match error {
+            SignerError::Missing(_) | SignerError::NoToken => Error::KeyUri(error),
+            other => other.into(),
+        })
+    }
+
+    pub async fn destroy_key(&self, key: &KeyHandle) -> Result<(), Error> {
+        Ok(self.signer.destroy(key).await?)
+    }
+
+    /// Has a key in a token sign something that is of no use, to see whether it can.
+    pub async fn probe(&self, key: &KeyHandle) -> Result<(), Error> {
+        match key.uri() {
+            Some(_) => self.sign(key, b"service-ca asks whether this key signs").await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub fn failure(&self, id: AuthorityId) -> Option<SignerError> {
+        self.failures.lock().get(&id).cloned()
+    }
+
     pub async fn new_root(&self) -> Result<Candidate, Error> {
-        let key = self.signer.generate(self.root_algorithm).await?;
+        if self.settings.await_issuer {
+            return Err(Error::MakesNoRoots);
+        }
+        let key = self.signer.generate(self.settings.ca_key_algorithm).await?;
         let now = self.clock.now();
-        let unsigned = Unsigned::root(key.public_key(), now, self.root_lifetime)?;
+        let unsigned = Unsigned::root(
+            key.public_key(),
+            &self.settings.ca_profile,
+            now,
+            self.settings.ca_lifetime,
+        )?;
         let authority = Authority::generated(self.certificate(&key, unsigned).await?, now);
         Ok(Candidate { authority, key })
     }
@@ -106,13 +182,36 @@ impl Signing {
         let (certificate, inherited) = (issuer.certificate.clone(), issuer.inherited.clone());
         let encode = move || Unsigned::crl(&certificate, number, validity, &revoked, &inherited);
         let unsigned = tokio::task::spawn_blocking(encode).await??;
-        let signature = self.signer.sign(key_of(roots, issuer.id)?, unsigned.content()).await?;
+        let signature = self.sign(key_of(roots, issuer.id)?, unsigned.content()).await?;
         Ok(unsigned.into_der(&signature))
     }
 
+    fn urls(&self, issuer: &Authority) -> IssuerUrls {
+        let Some(base) = &self.settings.public_url else { return IssuerUrls::default() };
+        let crl = issuer.certificate.signs_crls().then(|| format!("{base}/crl/{}", issuer.id));
+        let certificates = vec![format!("{base}/issuer/{}", issuer.id)];
+        IssuerUrls { crls: Vec::from_iter(crl), ocsp: Vec::new(), certificates }
+    }
+
     async fn certificate(&self, key: &KeyHandle, unsigned: Unsigned) -> Result<Certificate, Error> {
-        let signature = self.signer.sign(key, unsigned.content()).await?;
+        let signature = self.sign(key, unsigned.content()).await?;
         Ok(unsigned.into_certificate(&signature)?)
+    }
+
+    async fn sign(&self, key: &KeyHandle, message: &[u8]) -> Result<Vec<u8>, Error> {
+        let outcome = self.signer.sign(key, message).await;
+        let Some(uri) = key.uri() else { return Ok(outcome?) };
+        let (id, mut failures) = (key.public_key().id().into(), self.failures.lock());
+        match &outcome {
+            Ok(_) if failures.remove(&id).is_some() => {
+                tracing::info!(key = %uri, "the key signs again")
+            }
+            Err(error) if failures.insert(id, error.clone()).as_ref() != Some(error) => {
+                tracing::error!(key = %uri, %error, "a key in the token cannot sign");
+            }
+            _ => {}
+        }
+        Ok(outcome?)
     }
 }
 

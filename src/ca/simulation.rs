@@ -296,6 +296,9 @@ fn tolerate<T>(outcome: Result<T, Error>) -> Option<T> {
 
 async fn open(environment: &Environment) -> Arc<Ca> {
     let settings = Settings {
+        public_url: None,
+        ca_profile: Default::default(),
+        await_issuer: false,
         ca_lifetime: DAY * 300,
         ca_key_algorithm: KeyAlgorithm::default(),
         default_lifetime: DAY,
@@ -333,6 +336,7 @@ fn import(now: Timestamp, days: i32) -> Import {
         certificates: ca.certificate.to_pem().into(),
         key: ca.key.to_pem(),
         crls: Vec::new(),
+        key_uri: None,
         allow_dropped_root: false,
         trust_only: false,
         request_id: String::new(),

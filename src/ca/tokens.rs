@@ -11,7 +11,9 @@ use super::{
 };
 use crate::{
     pki::{Names, Subject, format_duration, random, sha256},
-    policy::{Pattern, Policy, Rate, Refusal, Rights, Role, Token, UriPattern},
+    policy::{
+        BindingKey, Pattern, Policy, Rate, Refusal, Rights, Role, Token, TokenId, UriPattern,
+    },
     store::{Action, Change, StoreError},
 };
 
@@ -37,10 +39,10 @@ impl Tokens {
         &self,
         session: &Session,
         new: NewToken,
-    ) -> Result<(Zeroizing<String>, Token), Error> {
+    ) -> Result<(Secrets, Token), Error> {
         let work = async {
             let (secret, now) = (secret_from(random()?), self.clock.now());
-            let token = Token {
+            let mut token = Token {
                 name: new.name.clone(),
                 hash: sha256(secret.as_bytes()),
                 role: new.role,
@@ -51,12 +53,14 @@ impl Tokens {
                 rate: new.rate,
                 old_secret: None,
                 revision: 0,
+                acme_key: None,
             };
+            let acme_key = new.acme.then(|| self.give_acme_key(&mut token)).transpose()?;
             check(&token)?;
             let action = Operation::CreateToken.action();
             let events = vec![event(now, session.caller(), action, &token.name, rights(&token))];
             self.mirror.commit(Change::new(Action::AddToken(token.clone()), events)).await?;
-            Ok((secret, token))
+            Ok((Secrets { bearer: secret, acme_key }, token))
         };
         self.admission.run(session, Operation::CreateToken.on(subject(&new.name)), work).await
     }
@@ -89,8 +93,8 @@ impl Tokens {
         session: &Session,
         name: &str,
         overlap: SignedDuration,
-    ) -> Result<(Zeroizing<String>, Token), Error> {
-        let mut secret = Zeroizing::default();
+    ) -> Result<(Secrets, Token), Error> {
+        let (mut secret, mut acme_key) = Default::default();
         let token = self.revise(session, Operation::RollToken, name, |token, now| {
             token.old_secret = overlap.is_positive().then(|| (token.hash, now + overlap));
             // A secret that derives from the seal key must go on doing so, for `admin.token`.
@@ -99,10 +103,34 @@ impl Tokens {
                 None => (secret_from(random()?), None),
             };
             token.hash = sha256(secret.as_bytes());
+            acme_key = token.acme_key.is_some().then(|| self.give_acme_key(token)).transpose()?;
             Ok(format!("overlap {}", format_duration(overlap)))
         });
         let token = token.await?;
-        Ok((secret, token))
+        Ok((Secrets { bearer: secret, acme_key }, token))
+    }
+
+    /// The key that binds ACME accounts to the token with this id, and the hash of its secret.
+    pub async fn binding(
+        &self,
+        id: TokenId,
+    ) -> Result<Option<(Zeroizing<Vec<u8>>, [u8; 32])>, Error> {
+        let find = || {
+            let index = self.mirror.tokens();
+            let token = index.tokens.live.iter().find(|token| token.id() == id)?;
+            Some((token.acme_key.as_ref()?.open(&self.admin.seal).ok()?, token.hash))
+        };
+        if find().is_none() && self.admin.store.is_shared() {
+            // Another replica may have made it a moment ago.
+            self.mirror.refresh().await?;
+        }
+        Ok(find())
+    }
+
+    fn give_acme_key(&self, token: &mut Token) -> Result<Zeroizing<[u8; 32]>, Error> {
+        let key = Zeroizing::new(random()?);
+        token.acme_key = Some(BindingKey::seal(&*key, &self.admin.seal)?);
+        Ok(key)
     }
 
     /// What is likely to surprise whoever has just made or changed it.
@@ -176,12 +204,19 @@ impl Tokens {
     }
 }
 
+/// What is shown only once.
+pub struct Secrets {
+    pub bearer: Zeroizing<String>,
+    pub acme_key: Option<Zeroizing<[u8; 32]>>,
+}
+
 pub struct NewToken {
     pub name: String,
     pub role: Role,
     pub rights: Rights,
     pub lifetime: Option<SignedDuration>,
     pub rate: Option<Rate>,
+    pub acme: bool,
 }
 
 /// What is `None` stays as it is.
@@ -194,13 +229,15 @@ pub struct TokenUpdate {
     pub rate: Option<Option<Rate>>,
 }
 
-fn check(Token { name, role, rights, .. }: &Token) -> Result<(), Error> {
+fn check(Token { name, role, rights, acme_key, .. }: &Token) -> Result<(), Error> {
     let allowed = rights.names.len() + rights.uris.len() + rights.subjects.len();
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
     if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(plain) {
         Err(Error::TokenName { maximum: MAX_NAME_BYTES })
     } else if *role == Role::Requester && !(1..=Names::MAX).contains(&allowed) {
         Err(Error::AllowedNamesCount)
+    } else if *role != Role::Requester && acme_key.is_some() {
+        Err(Error::AcmeRole)
     } else if *role != Role::Requester && allowed > 0 {
         Err(Error::AllowedNamesIgnored(*role))
     } else {
@@ -223,7 +260,8 @@ fn rights(token: &Token) -> String {
     let allowed =
         allowed.chain(subjects.iter().map(Subject::to_string)).map(|it| format!(", allowed {it}"));
     let details: String = rate.into_iter().chain(client).chain(until).chain(allowed).collect();
-    format!("role {}{details}", token.role)
+    let acme = if token.acme_key.is_some() { ", ACME" } else { "" };
+    format!("role {}{acme}{details}", token.role)
 }
 
 /// A secret is easily pasted for a name, and must not be audited.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    AdminToken, Admission, Clock, Counters, Endpoint, Error, Founding, Load, Mirror, Renewals,
-    Reports, Reviewer, Settings,
+    AdminToken, Admission, Clock, Counters, Documents, Endpoint, Error, Founding, Load, Mirror,
+    Renewals, Reports, Reviewer, Settings,
     admission::{Authenticator, Pool, Quotas},
     backup::Backups,
     issuing::{Issuance, KeyGenerator, Streams},
@@ -12,10 +12,10 @@ use super::{
     lookups::Lookups,
     retention,
     revocation::{Crls, Revocations},
-    roots::{Driver, Editor, Guard, Imports, Planner, Retirements, Rotations},
+    roots::{Driver, Editor, Guard, Imports, Planner, Requests, Retirements, Rotations},
     signing::Signing,
     state::Repair,
-    status::{DiskWatch, Monitor, Surveyor},
+    status::{DiskWatch, KeyWatch, Monitor, Surveyor},
     tokens::Tokens,
 };
 use crate::{keys::Signer, pki::SealKey, store::Store};
@@ -44,10 +44,12 @@ pub struct Ca {
     pub rotations: Rotations,
     pub retirements: Retirements,
     pub imports: Imports,
+    pub requests: Requests,
     pub guard: Guard,
     pub reports: Reports,
     pub tokens: Tokens,
     pub backups: Backups,
+    pub documents: Documents,
     pub monitor: Monitor,
     pub counters: Arc<Counters>,
     pub(super) driver: Driver,
@@ -64,8 +66,7 @@ impl Ca {
         let (settings, counters) = (Arc::new(settings), Arc::new(Counters::new()));
         let (clustered, schedule) = (settings.clustered, settings.schedule());
         let journal = Journal { store: store.clone(), counters: counters.clone() };
-        let signing =
-            Signing::new(signer, clock.clone(), settings.ca_key_algorithm, settings.ca_lifetime);
+        let signing = Signing::new(signer, clock.clone(), settings.clone());
         let admin = AdminToken { store: store.clone(), seal, clock: clock.clone() };
         let repair =
             Repair { journal: journal.clone(), signing: signing.clone(), clock: clock.clone() };
@@ -118,7 +119,7 @@ impl Ca {
                 journal: journal.clone(),
                 clock: clock.clone(),
             },
-            crls: Crls::new(mirror.clone(), store.clone(), signing, clock.clone()),
+            crls: Crls::new(mirror.clone(), store.clone(), signing.clone(), clock.clone()),
             rotations: Rotations {
                 admission: admission.clone(),
                 editor: editor.clone(),
@@ -138,6 +139,7 @@ impl Ca {
                 renewals: renewals.clone(),
                 endpoint_names: settings.endpoint_names.clone(),
             },
+            requests: Requests { admission: admission.clone(), editor: editor.clone() },
             guard: Guard {
                 editor: editor.clone(),
                 repair,
@@ -150,6 +152,11 @@ impl Ca {
                 admin,
                 policy: settings.policy(),
                 clustered,
+                clock: clock.clone(),
+            },
+            documents: Documents {
+                admission: admission.clone(),
+                journal: journal.clone(),
                 clock: clock.clone(),
             },
             backups: Backups {
@@ -167,6 +174,7 @@ impl Ca {
                 planner,
                 surveyor: Surveyor::default(),
                 disk: DiskWatch::new(quotas),
+                keys: KeyWatch { signing },
                 settings,
                 started_at: clock.now(),
             },
@@ -180,9 +188,7 @@ impl Ca {
         // A failure shows in the health, and the next poll tries again.
         let _ = ca.mirror.refresh().await;
         // After a long stop, the endpoint's first certificate needs a root that is still valid.
-        if ca.mirror.is_working()
-            && ca.mirror.state().authorities.active().not_after() <= clock.now()
-        {
+        if ca.mirror.is_working() && ca.mirror.state().authorities.is_stalled(clock.now()) {
             ca.driver.advance().await?;
         }
         Ok(Arc::new(ca))

@@ -123,6 +123,16 @@ impl Args {
         let (grpc_port, http_port) =
             (flags.port("listen", GRPC_PORT)?, flags.port("http-listen", HTTP_PORT)?);
         ensure!(grpc_port != http_port, "--listen and --http-listen both have port {grpc_port}");
+        let acme_port = flags
+            .0
+            .contains_key("acme-listen")
+            .then(|| flags.port("acme-listen", 9443))
+            .transpose()?;
+        ensure!(
+            acme_port
+                .is_none_or(|port| ![grpc_port, http_port, GRPC_PORT, HTTP_PORT].contains(&port)),
+            "--acme-listen needs a port of its own, such as 9443"
+        );
         let home =
             flags.values("cert-manager-namespace").last().map_or("cert-manager", String::as_str);
         let cert_manager = flags.values("cert-manager").last().map(|mode| match mode.as_str() {
@@ -138,6 +148,7 @@ impl Args {
             crds: [cluster::crds(), theirs].concat(),
             grpc_port,
             http_port,
+            acme_port,
             watch_namespaces: flags.values("watch-namespaces").iter().cloned().collect(),
             installer: !flags.0.contains_key("disable-installer"),
             workloads: self.workloads,
@@ -188,6 +199,7 @@ impl ServeFlags {
                 }
                 "initial-passphrase-file"
                 | "kubeconfig"
+                | "pkcs11-pin-file"
                 | "seal-key-file"
                 | "store-password-file" => {
                     eprintln!("warning: nothing is mounted for --{flag}; add a volume of your own");

@@ -1,9 +1,11 @@
 //! The command line.
 
+mod mailbox;
 mod manifests;
 mod names;
 mod offline;
 mod passphrase;
+mod pkcs11;
 mod remote;
 mod serve;
 mod storage;

@@ -32,6 +32,7 @@ use std::{
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use http::HeaderValue;
+use rustls_pki_types::ServerName;
 use tonic::{Response, Status};
 
 use self::{address::Address, source::Source, trust::Trust};
@@ -122,6 +123,13 @@ impl Client {
         }
     }
 
+    /// Verifies every server as `name`, whatever its address.
+    pub(crate) fn expecting(self, name: &ServerName<'static>) -> Self {
+        let mut servers = self.servers.to_vec();
+        servers.iter_mut().for_each(|server| server.name = name.clone());
+        Self { servers: servers.into(), ..self }
+    }
+
     pub(crate) fn trust(&self) -> &Trust {
         &self.trust
     }
@@ -134,7 +142,8 @@ impl Client {
     async fn bearer(&self) -> Result<Option<HeaderValue>, Error> {
         let Some(source) = &self.token else { return Ok(None) };
         let text = source.read_text().await?;
-        let token = text.trim();
+        // `token create --acme` prints two more lines after the secret.
+        let token = text.split("\nacme_key_id=").next().unwrap_or_default().trim();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(source.unusable("it must hold one token and nothing else"));
         }

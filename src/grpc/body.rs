@@ -12,8 +12,8 @@ use http::HeaderMap;
 use hyper::body::{Body as HttpBody, Frame, Incoming};
 use tonic::{Status, body::Body};
 
-use super::connections::Call;
 use crate::ca::Permit;
+use crate::tls::Call;
 
 /// More than any everyday request, and little enough for every call to buffer at once.
 const SMALL_REQUEST: usize = 32 * 1024;

@@ -17,11 +17,13 @@ use tonic::{Status, body::Body};
 
 use super::{
     body::{Reply, Upload},
-    connections::Call,
     services::Services,
     signpost,
 };
-use crate::ca::{Admission, Error, Holder, Load, Permit};
+use crate::{
+    ca::{Admission, Error, Holder, Load, Permit},
+    tls::Call,
+};
 
 /// Ends a call whose request never arrives. A stream must only begin within it.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);

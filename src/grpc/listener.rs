@@ -7,7 +7,6 @@ use std::{convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
 use futures::FutureExt;
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::{ServerConfig, crypto::aws_lc_rs::default_provider, server::NoServerSessionStorage};
 use tokio::{
     net::{TcpListener, TcpStream},
     select,
@@ -15,18 +14,14 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, warn};
 
-use super::{
-    ServingCertificate,
-    coalescing::Coalescing,
-    connections::{Connection, Connections},
-    dispatch::Dispatcher,
-    services::Services,
-    signpost,
+use super::{coalescing::Coalescing, dispatch::Dispatcher, services::Services, signpost};
+use crate::{
+    ca::{Ca, Load},
+    tls::{Connection, Connections, ServingCertificate},
 };
-use crate::ca::{Ca, Load};
 
+const MAX_CONNECTIONS: usize = 8192;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection with no call for this long is asked to leave. Clients reconnect unasked.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -34,8 +29,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 const LINGER: Duration = Duration::from_secs(1);
 /// A silent peer is pinged after this long, and dropped after as long again without an answer.
 const KEEPALIVE: Duration = Duration::from_secs(30);
-/// Well inside the 30 seconds that Kubernetes gives a pod.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// What a stream may queue for a reader that has stopped.
 const SEND_BUFFER: usize = 32 * 1024;
 /// Clients cancel calls in bursts when deadlines pass; HTTP/2's default takes 20 for an attack.
@@ -55,18 +48,10 @@ pub struct Server {
 impl Server {
     pub fn new(
         ca: Arc<Ca>,
-        certificate: ServingCertificate,
+        certificate: &ServingCertificate,
         stop: CancellationToken,
     ) -> Result<Self, SetupError> {
-        let mut tls = ServerConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(certificate));
-        tls.alpn_protocols = vec![b"h2".to_vec(), HTTP_1.to_vec()];
-        // Connections are long-lived, and a resumed one would skip the check of a replaced root.
-        tls.session_storage = Arc::new(NoServerSessionStorage {});
-        tls.send_tls13_tickets = 0;
-
+        let tls = certificate.acceptor(&[b"h2", HTTP_1])?;
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new())
             .keep_alive_interval(KEEPALIVE)
@@ -79,29 +64,14 @@ impl Server {
 
         let (admission, services) = (ca.admission.clone(), Services::new(ca)?);
         let dispatcher = Arc::new(Dispatcher { admission, services, stop: stop.clone() });
-        Ok(Self { tls: Arc::new(tls).into(), http, dispatcher, stop })
+        Ok(Self { tls, http, dispatcher, stop })
     }
 
     /// Serves until stopped, then ends the streams and lets the calls under way finish.
-    pub async fn run(self, mut listener: TcpListener) {
+    pub async fn run(self, listener: TcpListener) {
         let server = Arc::new(self);
-        let mut connections = Connections::new();
-        // axum's `accept` waits out errors such as running out of file descriptors.
-        while let Some((stream, peer)) =
-            server.stop.run_until_cancelled(axum::serve::Listener::accept(&mut listener)).await
-        {
-            connections.admit(peer, |connection| {
-                server.clone().serve(stream, connection).map(move |outcome| {
-                    if let Err(error) = outcome {
-                        debug!(%peer, %error, "a connection failed");
-                    }
-                })
-            });
-        }
-        drop(listener);
-        if timeout(DRAIN_TIMEOUT, connections.ended()).await.is_err() {
-            warn!("closing connections whose calls did not finish in time");
-        }
+        let serve = |stream, connection| server.clone().serve(stream, connection);
+        Connections::new(MAX_CONNECTIONS).serve(listener, &server.stop, serve).await;
     }
 
     /// `None` for a client that speaks HTTP/1, with or without TLS. It has had its answer.

@@ -5,16 +5,13 @@
 //! [`render`].
 
 mod body;
-mod certificate;
 mod coalescing;
-mod connections;
 mod dispatch;
 mod listener;
-mod parse;
-mod render;
+pub mod parse;
+pub mod render;
 mod services;
 mod signpost;
 mod status;
 
-pub use certificate::ServingCertificate;
 pub use listener::Server;

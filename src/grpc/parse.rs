@@ -8,7 +8,8 @@ use tonic::Status;
 use super::status::invalid;
 use crate::{
     api,
-    ca::{KeySource, NewToken, Order, TokenUpdate},
+    ca::{Import, KeySource, NewToken, Order, TokenUpdate},
+    keys::Pkcs11Uri,
     pki::{
         self, Certificate, Crl, Csr, KeyAlgorithm, Name, Names, RevocationReason, Serial,
         SerialError, Usages,
@@ -92,7 +93,22 @@ pub fn csr(pem: &str) -> Result<Option<Csr>, Status> {
         .transpose()
 }
 
-pub fn crls(pem: &str) -> Result<Vec<Crl>, Status> {
+pub fn import(request: api::ImportAuthorityRequest) -> Result<Import, Status> {
+    let key_uri = text(request.private_key_uri).map(|uri| Pkcs11Uri::of_key(&uri));
+    Ok(Import {
+        certificates: request.certificate_pem.into(),
+        key: request.private_key_pem.into(),
+        key_uri: key_uri.transpose().map_err(|error| invalid("private_key_uri", error))?,
+        crls: crls(&request.crl_pem)?,
+        allow_dropped_root: request.allow_dropped_root,
+        trust_only: request.trust_only,
+        request_id: request.request_id,
+        force: request.force,
+        dry_run: request.dry_run,
+    })
+}
+
+fn crls(pem: &str) -> Result<Vec<Crl>, Status> {
     match pem.trim() {
         "" => Ok(Vec::new()),
         pem => Crl::parse_all(pem.as_bytes()).map_err(|error| invalid("crl_pem", error)),
@@ -141,6 +157,7 @@ pub fn new_token(request: api::CreateTokenRequest) -> Result<NewToken, Status> {
         },
         lifetime: duration("lifetime", &request.lifetime)?,
         rate: optional("rate", &request.rate)?,
+        acme: request.acme,
     })
 }
 

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 
 use crate::{
     api,
-    ca::{Described, Issued, Rotation, Sample, Status},
+    ca::{Described, ImportOutcome, Issued, Rotation, Sample, Secrets, Status},
     pki::{self, AuthorityId, Name, RevocationReason},
     policy::{Role, Token},
-    rotation::{Authorities, Authority, AuthorityState, Phase, PublisherReport},
-    store::{AuditEvent, Revocation},
+    rotation::{Authority, AuthorityState, Phase, PublisherReport, SigningRequest},
+    store::{AuditEvent, Revocation, Roots},
 };
 
 pub fn issued(issued: Issued) -> api::IssueCertificateResponse {
@@ -55,8 +55,30 @@ pub fn sample(sample: Sample) -> Vec<api::Certificate> {
     sample.certificates.into_iter().map(certificate).collect()
 }
 
-pub fn authorities(authorities: &Authorities) -> Vec<api::Authority> {
-    authorities.list.iter().map(authority).collect()
+pub fn authorities(roots: &Roots) -> Vec<api::Authority> {
+    let uri = |id| Some(roots.keys.get(id)?.uri()?.to_string());
+    let with_key = |it: &Authority| api::Authority {
+        key_uri: uri(it.id).unwrap_or_default(),
+        ..authority(it)
+    };
+    roots.authorities.list.iter().map(with_key).collect()
+}
+
+pub fn imported(outcome: ImportOutcome) -> api::ImportAuthorityResponse {
+    api::ImportAuthorityResponse {
+        rotation: outcome.rotation.map(rotation),
+        warnings: outcome.warnings,
+        authorities: outcome.authorities.iter().map(authority).collect(),
+    }
+}
+
+pub fn request(request: &SigningRequest) -> api::AuthorityRequest {
+    api::AuthorityRequest {
+        id: request.id().to_string(),
+        csr_pem: request.csr.to_pem(),
+        subject: request.csr.content().unwrap_or_default().subject.to_string(),
+        created_at: instant(request.created_at),
+    }
 }
 
 pub fn authority(authority: &Authority) -> api::Authority {
@@ -82,6 +104,7 @@ pub fn authority(authority: &Authority) -> api::Authority {
         rotate_at: active.then(|| authority.rotate_at()).and_then(instant),
         cross_signed_by: id(authority.cross.as_ref().map(|cross| cross.signer)),
         retire_at: None,
+        key_uri: String::new(),
     }
 }
 
@@ -118,6 +141,7 @@ pub fn token(token: Token) -> api::Token {
         Role::Admin => api::Role::Admin,
     };
     api::Token {
+        acme: token.acme_key.is_some(),
         name: token.name,
         role: role.into(),
         allowed_names: texts(&token.rights.names),
@@ -129,6 +153,12 @@ pub fn token(token: Token) -> api::Token {
         rate: token.rate.map(|rate| rate.to_string()).unwrap_or_default(),
         old_secret_expires_at: token.old_secret.and_then(|(_, end)| instant(end)),
     }
+}
+
+/// The key id and the HMAC key for ACME's external account binding, or two empty strings.
+pub fn acme_binding(secrets: &Secrets, token: &Token) -> (String, String) {
+    let binding = |key: &[u8; 32]| (hex::encode(token.id().0), pki::base64url(key));
+    secrets.acme_key.as_deref().map(binding).unwrap_or_default()
 }
 
 pub fn audit_event(event: AuditEvent) -> api::AuditEvent {
@@ -146,20 +176,21 @@ pub fn audit_event(event: AuditEvent) -> api::AuditEvent {
 }
 
 pub fn status(status: Status) -> api::GetStatusResponse {
-    let with_date = |held: &Authority| api::Authority {
-        retire_at: status.retire_at.get(&held.id).copied().and_then(instant),
-        ..authority(held)
-    };
+    let mut authorities = authorities(&status.state);
+    for (shown, held) in authorities.iter_mut().zip(&status.state.authorities.list) {
+        shown.retire_at = status.retire_at.get(&held.id).copied().and_then(instant);
+    }
     api::GetStatusResponse {
         problems: status.problems,
         ca_id: status.state.authorities.ca_id.clone(),
         generation: status.state.authorities.generation,
-        authorities: status.state.authorities.list.iter().map(with_date).collect(),
+        authorities,
         rotation: status.rotation.map(rotation),
         publication: status.publication.map(publication),
         warnings: status.warnings,
         expiring_count: status.unreplaced.expiring.count,
         expiring_certificates: sample(status.unreplaced.expiring),
+        old_root_acme_count: status.unreplaced.acme,
         old_root_count: status.unreplaced.old_root.count,
         old_root_certificates: sample(status.unreplaced.old_root),
         store: status.store.to_owned(),

@@ -68,6 +68,11 @@ impl Gauges {
             "Whether a self-signed root has taken the place of an expired intermediate",
             authorities.lapsed_intermediate().is_some(),
         );
+        self.add(
+            "successor_due",
+            "Whether it is time to import the next intermediate",
+            authorities.needs_successor(status.time),
+        );
         if let Some(disk) = &status.disk {
             self.add("disk_free_bytes", "Free space on the store's file system", disk.free);
             self.add("disk_reserve_bytes", "Free space that callers cannot use", disk.reserve());

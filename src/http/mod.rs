@@ -1,4 +1,4 @@
-//! The plain HTTP port: probes, metrics, and downloads of the bundle and the CRLs.
+//! The plain HTTP port: probes, metrics, and downloads of the bundle, the CRLs and the issuers.
 
 mod listener;
 mod metrics;
@@ -14,7 +14,10 @@ use axum::{
 use tokio::{net::TcpListener, sync::watch};
 
 pub use self::progress::Progress;
-use crate::{ca::ErrorKind, pki::svid_authority};
+use crate::{
+    ca::ErrorKind,
+    pki::{AuthorityId, svid_authority},
+};
 
 /// Serves until dropped.
 pub async fn serve(listener: TcpListener, progress: watch::Receiver<Progress>) {
@@ -25,6 +28,7 @@ pub async fn serve(listener: TcpListener, progress: watch::Receiver<Progress>) {
         .route("/ca.crt", get(bundle))
         .route("/spiffe-bundle.json", get(spiffe_bundle))
         .route("/crl/{authority}", get(crl))
+        .route("/issuer/{authority}", get(issuer))
         .with_state(progress);
     listener::serve(listener, routes).await;
 }
@@ -72,14 +76,25 @@ async fn spiffe_bundle(State(progress): Shared) -> Result<Response, Refusal> {
 
 async fn crl(State(progress): Shared, Path(authority): Path<String>) -> Result<Response, Refusal> {
     let ca = progress.borrow().publisher().map_err(unavailable)?.clone();
-    let no_such = |_| (StatusCode::NOT_FOUND, "an authority's id is 16 hex digits\n".to_owned());
-    match ca.crls.get(Some(authority.parse().map_err(no_such)?)).await {
+    match ca.crls.get(Some(authority_id(&authority)?)).await {
         Ok(der) => Ok(([(CONTENT_TYPE, "application/pkix-crl")], der).into_response()),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Precondition) => {
             Err((StatusCode::NOT_FOUND, format!("{error}\n")))
         }
         Err(error) => Err(unavailable(error.to_string())),
     }
+}
+
+async fn issuer(State(progress): Shared, Path(id): Path<String>) -> Result<Response, Refusal> {
+    let state = progress.borrow().publisher().map_err(unavailable)?.mirror.state();
+    let found = state.authorities.find(authority_id(&id)?).filter(|it| it.is_ours());
+    let found = found.ok_or((StatusCode::NOT_FOUND, "no such authority signs here\n".into()))?;
+    Ok(([(CONTENT_TYPE, "application/pkix-cert")], found.certificate.der().to_vec())
+        .into_response())
+}
+
+fn authority_id(text: &str) -> Result<AuthorityId, Refusal> {
+    text.parse().map_err(|_| (StatusCode::NOT_FOUND, "an authority's id is 16 hex digits\n".into()))
 }
 
 fn unavailable(reason: String) -> Refusal {

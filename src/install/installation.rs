@@ -11,6 +11,7 @@ pub struct Installation {
     pub flags: Vec<String>,
     pub grpc_port: u16,
     pub http_port: u16,
+    pub acme_port: Option<u16>,
     /// Empty for all namespaces.
     pub watch_namespaces: BTreeSet<String>,
     pub installer: bool,

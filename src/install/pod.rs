@@ -63,6 +63,8 @@ fn container(install: &Installation, configuration: &[Volume]) -> Container {
         container_port: number.into(),
         ..Default::default()
     };
+    let mut ports = vec![port("grpc", install.grpc_port), port("http", install.http_port)];
+    ports.extend(install.acme_port.map(|number| port("acme", number)));
     let mut mounts = vec![VolumeMount {
         name: DATA_VOLUME.into(),
         mount_path: DATA_MOUNT.into(),
@@ -80,7 +82,7 @@ fn container(install: &Installation, configuration: &[Volume]) -> Container {
         image: Some(install.image.clone()),
         args: Some(["serve".into()].into_iter().chain(install.flags.clone()).collect()),
         env: Some(variables(install)),
-        ports: Some(vec![port("grpc", install.grpc_port), port("http", install.http_port)]),
+        ports: Some(ports),
         liveness_probe: Some(probe("/healthz", 20)),
         readiness_probe: Some(probe("/readyz", 5)),
         resources: Some(ResourceRequirements {

@@ -39,9 +39,12 @@ fn service(install: &Installation) -> Service {
     };
     // A mesh would take a port named `grpc` for plain text.
     let grpc = ServicePort { app_protocol: Some("tls".into()), ..port("grpc", GRPC_PORT) };
+    let acme = install
+        .acme_port
+        .map(|it| ServicePort { app_protocol: Some("tls".into()), ..port("acme", it) });
     let spec = ServiceSpec {
         selector: Some(labels()),
-        ports: Some(vec![grpc, port("http", HTTP_PORT)]),
+        ports: Some([grpc, port("http", HTTP_PORT)].into_iter().chain(acme).collect()),
         ..Default::default()
     };
     Service { metadata: namespaced(&install.namespace, NAME), spec: Some(spec), status: None }

@@ -1,7 +1,10 @@
 //! What the CA keeps of a key.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use parking_lot::Mutex;
+
+use super::Pkcs11Uri;
 use crate::pki::{AuthorityId, PrivateKey, PublicKey};
 
 /// All that a signer needs to find a key again. The store seals it.
@@ -9,12 +12,54 @@ use crate::pki::{AuthorityId, PrivateKey, PublicKey};
 pub enum KeyHandle {
     /// The key itself.
     Software(PrivateKey),
+    Token(Arc<TokenKey>),
 }
 
 impl KeyHandle {
     pub fn public_key(&self) -> &PublicKey {
-        let Self::Software(key) = self;
-        key.public_key()
+        match self {
+            Self::Software(key) => key.public_key(),
+            Self::Token(key) => &key.public,
+        }
+    }
+
+    pub fn in_token(uri: Pkcs11Uri, public: PublicKey) -> Self {
+        Self::Token(Arc::new(TokenKey { uri, public, discard: Mutex::default() }))
+    }
+
+    /// Where it is, if that is a token.
+    pub fn uri(&self) -> Option<&Pkcs11Uri> {
+        let Self::Token(key) = self else { return None };
+        Some(&key.uri)
+    }
+
+    /// Call it before a write that could leave this handle in a store.
+    pub fn keep(&self) {
+        if let Self::Token(key) = self {
+            key.discard.lock().take();
+        }
+    }
+}
+
+/// A key in a PKCS#11 token.
+pub struct TokenKey {
+    pub uri: Pkcs11Uri,
+    pub public: PublicKey,
+    /// Destroys a new key that no store came to hold, as after a dry run or a lost race.
+    pub(super) discard: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Drop for TokenKey {
+    fn drop(&mut self) {
+        if let Some(discard) = self.discard.get_mut().take() {
+            discard();
+        }
+    }
+}
+
+impl fmt::Debug for TokenKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.uri, f)
     }
 }
 
@@ -31,8 +76,8 @@ impl KeyRing {
         self.0.values()
     }
 
-    pub fn retain(&mut self, is_needed: impl Fn(AuthorityId) -> bool) {
-        self.0.retain(|id, _| is_needed(*id));
+    pub fn retain(&mut self, is_needed: impl Fn(AuthorityId, &KeyHandle) -> bool) {
+        self.0.retain(|id, key| is_needed(*id, key));
     }
 }
 

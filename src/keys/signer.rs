@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 
-use super::KeyHandle;
-use crate::pki::{CryptoError, KeyAlgorithm};
+use super::{KeyHandle, Pkcs11Uri};
+use crate::pki::{CryptoError, KeyAlgorithm, PublicKey};
 
 /// The only way to use a CA key. Any call may be slow or fail, and none may block an async thread
 /// for longer than one signature in memory takes.
@@ -12,6 +12,20 @@ pub trait Signer: Send + Sync {
     /// A signature as X.509 encodes it. RSA uses PKCS#1 v1.5 with SHA-256, and ECDSA uses the SHA-2
     /// hash that matches its curve.
     async fn sign(&self, key: &KeyHandle, message: &[u8]) -> Result<Vec<u8>, SignerError>;
+
+    /// The key at `uri`, if it belongs to one of `candidates`.
+    async fn find(
+        &self,
+        _uri: &Pkcs11Uri,
+        _candidates: Vec<PublicKey>,
+    ) -> Result<Option<KeyHandle>, SignerError> {
+        Err(SignerError::NoToken)
+    }
+
+    /// Destroys a key in a token. One that is gone already is no error.
+    async fn destroy(&self, _key: &KeyHandle) -> Result<(), SignerError> {
+        Err(SignerError::NoToken)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -19,6 +33,10 @@ pub enum SignerError {
     /// Trying again later may work.
     #[error("the CA's key cannot be used now: {0}")]
     Unavailable(String),
+    #[error("the key is in a PKCS#11 token, and --pkcs11 was not given")]
+    NoToken,
+    #[error("the token does not hold the key {0}")]
+    Missing(String),
     #[error(transparent)]
     Crypto(#[from] CryptoError),
 }

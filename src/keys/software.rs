@@ -14,7 +14,7 @@ impl Signer for SoftwareSigner {
     }
 
     async fn sign(&self, key: &KeyHandle, message: &[u8]) -> Result<Vec<u8>, SignerError> {
-        let KeyHandle::Software(key) = key;
+        let KeyHandle::Software(key) = key else { return Err(SignerError::NoToken) };
         Ok(key.sign(message)?)
     }
 }

@@ -174,6 +174,11 @@ impl Certificate {
         self.0.extensions.purposes.is_none_or(|purposes| purposes.client)
     }
 
+    /// Its authority key identifier.
+    pub fn issuer_key_id(&self) -> Option<&[u8]> {
+        self.0.extensions.issuer_key_id.as_deref()
+    }
+
     pub fn signs_crls(&self) -> bool {
         self.0.extensions.usage.is_none_or(|usage| usage.crl_sign())
     }

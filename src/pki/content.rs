@@ -207,7 +207,7 @@ impl Content {
     }
 }
 
-fn extension<T: AssociatedOid + Encode>(
+pub(super) fn extension<T: AssociatedOid + Encode>(
     value: &T,
     is_critical: bool,
 ) -> Result<rcgen::CustomExtension, CryptoError> {

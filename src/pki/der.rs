@@ -25,6 +25,12 @@ pub fn content(der: &[u8]) -> Option<&[u8]> {
     Some(Any::from_der(der).ok()?.1.data)
 }
 
+pub fn sequence(items: &[&[u8]]) -> Vec<u8> {
+    yasna::construct_der(|writer| {
+        writer.write_sequence(|out| items.iter().for_each(|item| out.next().write_der(item)));
+    })
+}
+
 fn split<'a>(
     mut rest: &'a [u8],
     parse: fn(&'a [u8]) -> ParseResult<'a, Any<'a>>,

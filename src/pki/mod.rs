@@ -1,7 +1,9 @@
 //! Names, keys, requests, certificates and signing. Nothing here does I/O or reads a clock.
 
 mod algorithm;
+mod alpn;
 mod bundle;
+mod ca_profile;
 mod certificate;
 mod certificate_file;
 mod constraints;
@@ -19,6 +21,7 @@ mod pkcs12;
 mod private_key;
 mod profile;
 mod public_key;
+mod raw;
 mod revocation;
 mod seal;
 mod serial;
@@ -37,7 +40,9 @@ mod verify;
 mod workshop;
 
 pub use algorithm::KeyAlgorithm;
+pub use alpn::alpn_proof;
 pub use bundle::Bundle;
+pub use ca_profile::CaProfile;
 pub use certificate::{Certificate, chain_pem};
 pub use certificate_file::CertificateError;
 pub use content::{Content, ContentError, IssuerUrls, NameKind};
@@ -45,14 +50,15 @@ pub use crl::{Crl, CrlError, Revocations};
 pub use crypto::{CryptoError, random, sha256};
 pub use csr::{Csr, CsrNameError};
 pub use duration::{DurationError, format_duration, parse_duration};
-pub use import::{ImportError, Imported, read_roots};
-pub use jwk::svid_authority;
+pub use import::{ImportError, Imported, Trial, read_certificates, read_roots};
+pub use jwk::{Base64Url, Jwk, JwsError, base64url, svid_authority, verify_mac};
 pub use name::{Name, NameError, Names};
 pub use pem::encode as encode_pem;
 pub use pkcs12::{PASSWORD as KEYSTORE_PASSWORD, Protection, java_objection, keystore_pkcs12};
 pub use private_key::{KeyError, PrivateKey};
 pub use profile::{BACKDATE, BeyondProfile, Identity, Instance, Profile, Usages};
 pub use public_key::{AuthorityId, KeyId, PublicKey};
+pub use raw::{curve_of, ecdsa_signature};
 pub use revocation::{RevocationReason, Revoked, crl_pem};
 pub use seal::{SealError, SealKey};
 pub use serial::{Serial, SerialError};

@@ -16,10 +16,18 @@ pub struct Serial(pub [u8; 18]);
 
 impl Serial {
     pub fn generate(now: Timestamp) -> Result<Self, CryptoError> {
-        let time = now.as_millisecond().clamp(0, MARK - 1) | MARK;
-        let mut bytes: [u8; 18] = random()?;
+        Ok(Self::stamped(random()?, now))
+    }
+
+    /// Above every serial that was made by then.
+    pub fn last_at(time: Timestamp) -> Self {
+        Self::stamped([0xff; _], time)
+    }
+
+    fn stamped(mut bytes: [u8; 18], time: Timestamp) -> Self {
+        let time = time.as_millisecond().clamp(0, MARK - 1) | MARK;
         bytes[..6].copy_from_slice(&time.to_be_bytes()[2..]);
-        Ok(Self(bytes))
+        Self(bytes)
     }
 
     /// When it was made.
@@ -36,7 +44,7 @@ impl Serial {
     }
 
     /// `None` for a number of a shape that this CA never makes.
-    pub(super) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         <[u8; 18]>::try_from(bytes).ok().filter(|bytes| bytes[0] >> 6 == 1).map(Self)
     }
 }

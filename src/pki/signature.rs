@@ -33,6 +33,21 @@ impl<'a> Signed<'a> {
     }
 }
 
+impl PublicKey {
+    /// Whether this key has signed `message`, in the way that our own keys sign.
+    pub fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        let scheme = match self.kind() {
+            KeyKind::P384 => Scheme::Ecdsa(Hash::Sha384),
+            KeyKind::P521 => Scheme::Ecdsa(Hash::Sha512),
+            KeyKind::Ed25519 => Scheme::Ed25519,
+            KeyKind::Rsa { .. } => Scheme::Pkcs1(Hash::Sha256),
+            _ => Scheme::Ecdsa(Hash::Sha256),
+        };
+        let key = scheme.algorithm(self.kind()).map(|it| UnparsedPublicKey::new(it, self.bytes()));
+        key.is_ok_and(|key| key.verify(message, signature).is_ok())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SignatureError {
     #[error("its signature does not verify: it was altered, or signed with another key")]

@@ -50,6 +50,15 @@ impl Subject {
         Self::parse(&parts.collect::<Vec<_>>().join(","))
     }
 
+    /// The same with a word added to its common name, which is `default` if it has none.
+    pub(super) fn with_suffix(&self, default: &str, suffix: &str) -> Result<Self, SubjectError> {
+        let name = format!("{} {suffix}", self.common_names().pop().as_deref().unwrap_or(default));
+        let last = Self::from_attributes(&[("CN", &[name])])?;
+        let others = self.0.iter().filter(|part| part.iter().all(|it| it.oid != CN));
+        let subject = Self(Vec::from_iter(others.chain(last.0.iter()).cloned()).into());
+        subject.check().map(|()| subject)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -7,11 +7,13 @@ use rcgen::{
     RevokedCertParams, SanType, SerialNumber,
 };
 use time::OffsetDateTime;
+use x509_cert::ext::pkix::{self, KeyUsages};
 use x509_parser::oid_registry::{OID_X509_EXT_EXTENDED_KEY_USAGE, OID_X509_EXT_NAME_CONSTRAINTS};
 
+use super::content::extension;
 use super::public_key::KeyKind;
 use super::{
-    AuthorityId, BACKDATE, Certificate, Content, CryptoError, Identity, Instance, IssuerUrls, Name,
+    BACKDATE, CaProfile, Certificate, Content, CryptoError, Identity, Instance, IssuerUrls, Name,
     PublicKey, RevocationReason, Revoked, Serial, Subject,
 };
 
@@ -84,16 +86,26 @@ fn alternative_names(names: &[Name]) -> Result<Vec<SanType>, CryptoError> {
     names.iter().map(convert).collect()
 }
 
-/// Each root has a subject of its own, because some clients try only one issuer of a given name.
+/// Its subject is blank.
 pub fn root(
     key: &PublicKey,
+    profile: &CaProfile,
     now: Timestamp,
     end: Timestamp,
 ) -> Result<CertificateParams, CryptoError> {
     let mut params = authority(key.identifier(), now, end)?;
-    let name = format!("service-ca root {}", AuthorityId::from(key.id()));
-    params.distinguished_name.push(DnType::CommonName, name);
     params.key_usages.push(KeyUsagePurpose::CrlSign);
+    params.custom_extensions = profile.constraints()?.extensions(&IssuerUrls::default())?;
+    Ok(params)
+}
+
+/// Asks for a CA's extensions, for a signer that copies them. Its subject is blank.
+pub fn authority_request(profile: &CaProfile) -> Result<CertificateParams, CryptoError> {
+    let (mut params, mut content) = (blank(), profile.constraints()?);
+    content.key_usages = KeyUsages::DigitalSignature | KeyUsages::KeyCertSign | KeyUsages::CRLSign;
+    params.custom_extensions = content.extensions(&IssuerUrls::default())?;
+    let is_ca = pkix::BasicConstraints { ca: true, path_len_constraint: None };
+    params.custom_extensions.push(extension(&is_ca, true)?);
     Ok(params)
 }
 

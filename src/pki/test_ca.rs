@@ -20,7 +20,7 @@ impl TestCa {
 
     pub fn root(algorithm: KeyAlgorithm, now: Timestamp, lifetime: SignedDuration) -> Self {
         let key = PrivateKey::generate(algorithm).unwrap();
-        let root = Unsigned::root(key.public_key(), now, lifetime).unwrap();
+        let root = Unsigned::root(key.public_key(), &Default::default(), now, lifetime).unwrap();
         Self { certificate: root.sign_with(&key).unwrap(), key }
     }
 

@@ -23,5 +23,5 @@ pub use self::{
     rights::Rights,
     role::Role,
     spiffe::TrustDomain,
-    token::{Token, TokenId},
+    token::{BindingKey, Token, TokenId},
 };

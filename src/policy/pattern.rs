@@ -2,7 +2,7 @@ use std::{fmt, str::FromStr};
 
 use ipnet::IpNet;
 
-use crate::pki::{Name, NameError, Uri, UriError};
+use crate::pki::{CaProfile, Name, NameError, Uri, UriError};
 
 /// An allowed name: a DNS name, `*.SUFFIX` for any name below it, an address or a network.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +29,17 @@ impl Pattern {
                 Some(Name::Ip(network.addr()))
             }
             _ => None,
+        }
+    }
+
+    /// Adds the nearest that a name constraint can say: a domain permits itself and all below it.
+    pub fn add_to(&self, profile: &mut CaProfile) {
+        match &self.0 {
+            Kind::Exactly(Name::Dns(domain)) | Kind::Below(domain) => {
+                profile.domains.push(domain.trim_start_matches('.').into())
+            }
+            Kind::Exactly(Name::Ip(address)) => profile.networks.push((*address).into()),
+            Kind::Network(network) => profile.networks.push(*network),
         }
     }
 

@@ -28,6 +28,8 @@ pub enum Principal {
     },
     /// A user of the cluster who is not a service account.
     User(String),
+    /// An ACME account that is bound to no token.
+    Acme(String),
     /// The CA's own gRPC endpoint.
     Endpoint,
     /// A caller whose credential was refused.
@@ -52,6 +54,7 @@ impl Principal {
             ["system", "certificate", namespace, name] => {
                 Self::Certificate { namespace: namespace.into(), name: name.into() }
             }
+            ["system", "acme", account] => Self::Acme(account.into()),
             ["system", "namespace", name] => Self::Namespace(name.into()),
             ["system", "pod", namespace, name] => {
                 Self::Pod { namespace: namespace.into(), name: name.into() }
@@ -89,6 +92,7 @@ impl fmt::Display for Principal {
             }
             Self::Namespace(name) => write!(f, "system:namespace:{name}"),
             Self::Pod { namespace, name } => write!(f, "system:pod:{namespace}:{name}"),
+            Self::Acme(account) => write!(f, "system:acme:{account}"),
             Self::User(name) => write!(f, "system:user:{name}"),
             Self::Endpoint => f.write_str("system:endpoint"),
             Self::Anonymous => f.write_str("system:anonymous"),

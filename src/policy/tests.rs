@@ -31,6 +31,7 @@ fn caller(role: Role, allowed: &[&str]) -> Caller {
         salt: None,
         old_secret: None,
         revision: 0,
+        acme_key: None,
         rate: None,
     };
     Caller::with_token(&token, None)

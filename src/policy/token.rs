@@ -1,6 +1,8 @@
 use jiff::Timestamp;
+use zeroize::Zeroizing;
 
 use super::{Rate, Rights, Role};
+use crate::pki::{CryptoError, SealError, SealKey};
 
 /// What is on record about a bearer token. Its secret is not.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +21,25 @@ pub struct Token {
     pub old_secret: Option<([u8; 32], Timestamp)>,
     /// Rises with each change.
     pub revision: u64,
+    pub acme_key: Option<BindingKey>,
+}
+
+/// Binds ACME accounts to a token. Checking a MAC takes the key itself, so a hash would not do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BindingKey {
+    pub sealed: Vec<u8>,
+}
+
+impl BindingKey {
+    const SEAL_CONTEXT: &[u8] = b"acme binding";
+
+    pub fn seal(key: &[u8], seal: &SealKey) -> Result<Self, CryptoError> {
+        Ok(Self { sealed: seal.seal(Self::SEAL_CONTEXT, key)? })
+    }
+
+    pub fn open(&self, seal: &SealKey) -> Result<Zeroizing<Vec<u8>>, SealError> {
+        seal.open(Self::SEAL_CONTEXT, &self.sealed)
+    }
 }
 
 /// The start of a token's hash. It tells apart tokens that had the same name.

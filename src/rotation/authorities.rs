@@ -3,9 +3,9 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{Authority, AuthorityState};
-use crate::pki::{AuthorityId, Bundle, Certificate};
+use crate::pki::{AuthorityId, Bundle, Certificate, Csr};
 
-/// Every authority that the CA has had, oldest first. Exactly one is active.
+/// Every authority that the CA has had, oldest first. One is active, unless it is vacant.
 #[derive(Clone, Debug)]
 pub struct Authorities {
     pub ca_id: String,
@@ -17,12 +17,33 @@ pub struct Authorities {
     /// Keys that only the cluster remembers as dropped. They are treated like leaked ones.
     pub banned: BTreeSet<AuthorityId>,
     pub exceptions: Vec<Exception>,
+    /// Oldest first.
+    pub requests: Vec<SigningRequest>,
 }
 
 impl Authorities {
-    #[expect(clippy::expect_used, reason = "every change keeps one active, and loading checks it")]
+    /// The one that signs, or during a vacancy the last that did.
+    #[expect(clippy::expect_used, reason = "a CA is founded with one, and loading checks it")]
     pub fn active(&self) -> &Authority {
-        self.in_state(AuthorityState::Active).next().expect("an active authority")
+        self.signer().or_else(|| self.last_signer()).expect("an active authority")
+    }
+
+    /// Whether the active authority was dropped as compromised, with none to take its place.
+    pub fn is_vacant(&self) -> bool {
+        self.signer().is_none()
+    }
+
+    /// Whether nothing can be signed until another authority is added.
+    pub fn is_stalled(&self, now: Timestamp) -> bool {
+        self.signer().is_none_or(|signer| signer.not_after() <= now)
+    }
+
+    fn signer(&self) -> Option<&Authority> {
+        self.in_state(AuthorityState::Active).next()
+    }
+
+    fn last_signer(&self) -> Option<&Authority> {
+        self.list.iter().max_by_key(|authority| authority.activated_at)
     }
 
     pub fn prepared(&self) -> Option<&Authority> {
@@ -37,6 +58,14 @@ impl Authorities {
         self.list.iter().filter(move |authority| authority.state == state)
     }
 
+    /// Whether it is time for an operator to import the next intermediate.
+    pub fn needs_successor(&self, now: Timestamp) -> bool {
+        let active = self.active();
+        self.prepared().is_none()
+            && active.is_intermediate()
+            && (self.is_vacant() || now >= active.rotate_at())
+    }
+
     /// The intermediate whose expiry made the active root take over, if nobody has acted since.
     pub fn lapsed_intermediate(&self) -> Option<&Authority> {
         let active = self.active();
@@ -46,7 +75,7 @@ impl Authorities {
 
     /// Whether the rule that [`Self::active`] relies on holds.
     pub fn is_sound(&self) -> bool {
-        self.in_state(AuthorityState::Active).count() == 1
+        !self.list.is_empty() && self.in_state(AuthorityState::Active).count() <= 1
     }
 
     /// The roots to trust. The one that every chain leads to stands first, for clients that read
@@ -55,6 +84,20 @@ impl Authorities {
         let ours = self.list.iter().filter(|authority| authority.is_ours());
         let trusted = ours.chain(self.in_state(AuthorityState::TrustOnly));
         Bundle::new(trusted.flat_map(|authority| authority.anchors.iter().cloned()))
+    }
+}
+
+/// A key that waits for its certificate.
+#[derive(Clone, Debug)]
+pub struct SigningRequest {
+    pub csr: Csr,
+    pub created_at: Timestamp,
+}
+
+impl SigningRequest {
+    /// The id that its authority will have.
+    pub fn id(&self) -> AuthorityId {
+        self.csr.public_key().id().into()
     }
 }
 

@@ -39,7 +39,7 @@ impl Authorities {
     pub fn can_vouch_for(&self, next: &Authority, now: Timestamp) -> bool {
         let active = self.active();
         self.sibling_of(next).is_some()
-            || (now < active.not_after() && active.has_room_for(next.chain.len() + 1))
+            || (!self.is_stalled(now) && active.has_room_for(next.chain.len() + 1))
     }
 
     /// How many intermediates would lead from a leaf of `next` to the oldest trusted root.

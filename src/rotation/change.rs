@@ -22,6 +22,7 @@ impl Authorities {
             list: vec![first],
             banned: Default::default(),
             exceptions: Vec::new(),
+            requests: Vec::new(),
         }
     }
 
@@ -63,7 +64,9 @@ impl Authorities {
             None => cross.map(|certificate| Cross { signer: active.id, certificate }),
         };
         self.change(|state| {
-            state.find_mut(active.id)?.enter(AuthorityState::Previous, now);
+            if !self.is_vacant() {
+                state.find_mut(active.id)?.enter(AuthorityState::Previous, now);
+            }
             let next = state.prepared_mut()?;
             next.cross = cross;
             next.activate(now);
@@ -172,6 +175,10 @@ impl LeafFilter {
 pub enum ChangeError {
     #[error("there is no authority {0}")]
     Unknown(AuthorityId),
+    #[error("there is no pending request {0}")]
+    NoRequest(AuthorityId),
+    #[error("{0} requests are pending: drop some with `service-ca csr --drop ID`")]
+    TooManyRequests(usize),
     #[error("no rotation is waiting to switch")]
     NonePrepared,
     #[error("a rotation to {0} is under way: let it switch, or abort it")]

@@ -41,10 +41,11 @@ impl Authorities {
     /// chains are public, so trusting such a root is trusting the leaked key.
     ///
     /// If the active authority goes, the prepared one signs at once, and failing that `spare`.
+    /// With neither, the CA is vacant.
     pub fn compromise(
         &self,
         leaked: &[AuthorityId],
-        spare: Authority,
+        spare: Option<Authority>,
         now: Timestamp,
     ) -> Result<Self, ChangeError> {
         self.change(|state| {
@@ -54,11 +55,11 @@ impl Authorities {
             while let Some(id) = state.next_to_drop() {
                 state.find_mut(id)?.enter(AuthorityState::Compromised, now);
             }
-            if state.in_state(AuthorityState::Active).next().is_none() {
-                if state.prepared().is_none() {
-                    let predecessor = self.in_state(AuthorityState::Active).next().map(|it| it.id);
-                    state.admit(Authority { predecessor, ..spare })?;
-                }
+            if let Some(spare) = spare.filter(|_| state.is_vacant() && state.prepared().is_none()) {
+                let predecessor = self.in_state(AuthorityState::Active).next().map(|it| it.id);
+                state.admit(Authority { predecessor, ..spare })?;
+            }
+            if state.is_vacant() && state.prepared().is_some() {
                 state.prepared_mut()?.activate(now);
             }
             Ok(())

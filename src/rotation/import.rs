@@ -122,6 +122,7 @@ impl Authorities {
             }
         }
         self.list.retain(|known| known.id != newcomer.id);
+        self.requests.retain(|request| request.id() != newcomer.id);
         self.list.push(newcomer);
         Ok(())
     }

@@ -23,7 +23,25 @@ impl Authorities {
     pub fn merge(
         &self,
         other: &Self,
-        spare: Authority,
+        spare: Option<Authority>,
+        now: Timestamp,
+    ) -> Result<Self, ChangeError> {
+        let mut merged = self.join(other, spare, now)?;
+        // A request may be out for signing, so its key must not be lost.
+        for request in self.requests.iter().chain(&other.requests) {
+            if merged.request(request.id()).is_none() {
+                merged.requests.push(request.clone());
+            }
+        }
+        let Self { requests, list, .. } = &mut merged;
+        requests.retain(|request| list.iter().all(|known| known.id != request.id()));
+        Ok(merged)
+    }
+
+    fn join(
+        &self,
+        other: &Self,
+        spare: Option<Authority>,
         now: Timestamp,
     ) -> Result<Self, ChangeError> {
         if self.includes(other) {

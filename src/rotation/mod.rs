@@ -15,6 +15,7 @@ mod life;
 mod merge;
 mod renewal;
 mod report;
+mod request;
 mod schedule;
 mod step;
 mod succession;
@@ -23,7 +24,7 @@ mod tests;
 
 use self::{authorities::key_of, life::Life};
 pub use self::{
-    authorities::{Authorities, Exception},
+    authorities::{Authorities, Exception, SigningRequest},
     authority::{Authority, AuthorityState, Cross},
     chain::{MAX_INTERMEDIATES, Objection},
     change::{ChangeError, LeafFilter},

@@ -43,6 +43,9 @@ impl Authorities {
 
     fn succession(&self, schedule: &Schedule, targets: Targets, now: Timestamp) -> Option<Step> {
         let active = self.active();
+        if self.is_vacant() {
+            return Some(self.prepared().map_or(Step::Prepare, |_| Step::Switch));
+        }
         let Some(next) = self.prepared() else {
             // An intermediate's owner chose its root. Ours takes over only when nothing else can.
             let due =

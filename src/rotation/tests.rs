@@ -132,7 +132,7 @@ fn a_seventh_intermediate_takes_force_and_is_left_out() {
 fn a_compromise_drops_the_roots_before_the_leaked_one_and_keeps_those_after() {
     let ours = rotated(&rotated(&founded(), START), START);
     let [first, second, third] = [0, 1, 2].map(|index| ours.list[index].clone());
-    let after = ours.compromise(&[second.id], root(START, 1000), START).unwrap();
+    let after = ours.compromise(&[second.id], Some(root(START, 1000)), START).unwrap();
     assert_eq!(after.bundle().certificates(), third.anchors);
     assert_eq!(issue(&after, START, 1).len(), 1);
     for dropped in [first, second] {
@@ -202,7 +202,7 @@ fn history(mut ours: Authorities, mut now: Timestamp, changes: &[(u8, Index)]) -
             3 => ours.confirm(now),
             4..7 => switch(&ours, now),
             7..9 => ours.retire(some, now),
-            _ => ours.compromise(&[some], root(now, 300), now),
+            _ => ours.compromise(&[some], Some(root(now, 300)), now),
         };
         ours = next.unwrap_or(ours);
     }
@@ -219,7 +219,7 @@ proptest! {
         let base = history(founded(), START, &shared);
         let [left, right] = [left, right].map(|changes| history(base.clone(), START + DAY, &changes));
         let now = START + DAY * 2;
-        let merged = left.merge(&right, root(now, 300), now).unwrap();
+        let merged = left.merge(&right, Some(root(now, 300)), now).unwrap();
         prop_assert!(merged.is_sound());
         let bundle = merged.bundle();
         prop_assert!(!merged.has_root_missing_from(bundle.certificates(), merged.generation));

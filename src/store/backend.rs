@@ -1,13 +1,16 @@
 //! What sled and PostgreSQL each provide. Rules, filters, paging and sealing are shared, above.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 
 pub use super::entries::{Entries, Event, EventKey};
-use super::{Disk, Expiry, Record, Result, Revocation, StoreError, format, group::Group};
+use super::{
+    Disk, Document, DocumentHead, Expiry, Record, Result, Revocation, StoreError, format,
+    group::Group,
+};
 use crate::{
     pki::{AuthorityId, Name, Serial},
     rotation::PublisherReport,
@@ -41,6 +44,14 @@ pub trait Backend: Send + Sync {
         limit: usize,
     ) -> Result<Vec<Expiry>>;
 
+    /// Of every authority, by falling serial. It may read the whole range of the expiry index.
+    async fn expiring_serials(
+        &self,
+        seconds: Range<u64>,
+        before: Serial,
+        limit: usize,
+    ) -> Result<Vec<Serial>>;
+
     /// The revoked leaves that expire at or after `from`, in the order of `expiring`.
     async fn revoked(&self, authority: AuthorityId, from: u64)
     -> Result<Vec<(Serial, Revocation)>>;
@@ -50,6 +61,22 @@ pub trait Backend: Send + Sync {
 
     /// By falling key.
     async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>>;
+
+    async fn document(&self, key: String) -> Result<Option<Document>>;
+
+    /// By rising key, of those that start with `prefix`.
+    async fn documents(
+        &self,
+        prefix: String,
+        after: String,
+        limit: usize,
+    ) -> Result<Vec<DocumentHead>>;
+
+    /// Takes the place of what the slot held. It is not synced, and is lost in a crash.
+    async fn put_nonce(&self, slot: u16, nonce: [u8; 18]) -> Result<()>;
+
+    /// Empties the slot if it holds this nonce, and says whether it did.
+    async fn take_nonce(&self, slot: u16, nonce: [u8; 18]) -> Result<bool>;
 
     /// Deletes up to a [`BATCH`] each of old records and events, and counts them.
     async fn prune(&self, before: Timestamp) -> Result<u64>;
@@ -111,14 +138,17 @@ pub trait Staging: Send {
 /// Entries per step of pruning, backup and restore: a few milliseconds of work.
 pub const BATCH: usize = 256;
 
+#[derive(Clone)]
 pub enum Index {
     All,
     Name(Name),
     Requester(String),
     Revoked,
+    /// By falling serial.
+    Among(Arc<[Serial]>),
 }
 
-/// The whole store as of one instant.
+/// The whole store as of one instant. With sled, a document may be newer.
 pub struct Snapshot {
     pub control: format::Control,
     /// About how many records and events there are.

@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use super::{AuditEvent, Record};
+use super::{AuditEvent, Document, Record};
 use crate::pki::KeyId;
 
 /// A piece of what grows without bound: everything but the control record.
@@ -9,11 +9,12 @@ pub struct Entries {
     pub records: Vec<Record>,
     pub blocked_keys: Vec<KeyId>,
     pub events: Vec<Event>,
+    pub documents: Vec<Document>,
 }
 
 impl Entries {
     pub fn len(&self) -> usize {
-        self.records.len() + self.blocked_keys.len() + self.events.len()
+        self.records.len() + self.blocked_keys.len() + self.events.len() + self.documents.len()
     }
 }
 

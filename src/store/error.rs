@@ -14,6 +14,8 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub enum StoreError {
     #[error("the authorities changed meanwhile")]
     Stale,
+    #[error("another request has changed it meanwhile: try again")]
+    Conflict,
     #[error("this key was reported as compromised: make a new one")]
     BlockedKey,
     #[error("a certificate with this serial is already recorded")]

@@ -1,13 +1,14 @@
 //! The rules of writing, the same for every backend: which changes of a group hold.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
-    Action, Change, Control, MAX_TOKENS, Result, Revocation, Roots, StoreError,
+    Action, Change, Control, DocumentWrite, MAX_TOKENS, Result, Revocation, Roots, StoreError,
     entries::{Entries, EventKey},
     format::{self, Head, Nested},
 };
 use crate::{
+    keys::KeyHandle,
     pki::{self, KeyId, SealKey, Serial},
     policy::Token,
 };
@@ -31,6 +32,8 @@ pub struct Facts {
     pub revoked: HashSet<Serial>,
     /// Those of [`Group::keys`] that are blocked.
     pub blocked: HashSet<KeyId>,
+    /// The revisions of those of [`Group::documents`] that are there.
+    pub revisions: HashMap<String, u64>,
     /// Whether the store lacks something that this replica has seen in it.
     pub went_back: bool,
 }
@@ -43,7 +46,9 @@ pub struct Writes {
     pub tokens: Option<format::Tokens>,
     /// Of records that were there before.
     pub revocations: BTreeMap<Serial, Revocation>,
-    /// None of them is there yet.
+    /// Deleted before `entries` are added.
+    pub deleted_documents: Vec<String>,
+    /// Only documents may be there already, and are replaced.
     pub entries: Entries,
 }
 
@@ -87,6 +92,10 @@ impl Group {
         })
     }
 
+    pub fn documents(&self) -> impl Iterator<Item = &String> {
+        self.changes.iter().flat_map(|change| &change.documents).map(|write| write.expects().0)
+    }
+
     /// What to write, and each change's outcome once that is done.
     pub fn decide(self, facts: Facts) -> (Writes, Vec<Result<()>>) {
         let Self { changes, seal, mut distinction } = self;
@@ -98,7 +107,11 @@ impl Group {
             if draft.facts.head.frozen && !change.despite_freeze {
                 return Err(StoreError::Frozen);
             }
+            if !change.documents.iter().all(|write| draft.allows(write)) {
+                return Err(StoreError::Conflict);
+            }
             draft.apply(change.action)?;
+            change.documents.into_iter().for_each(|write| draft.write(write));
             for event in change.events {
                 distinction += 1;
                 draft.writes.entries.events.push((EventKey::new(event.time, distinction), event));
@@ -201,6 +214,26 @@ impl Draft {
         Ok(())
     }
 
+    fn allows(&self, write: &DocumentWrite) -> bool {
+        let (key, expected) = write.expects();
+        self.facts.revisions.get(key).copied().unwrap_or(0) == expected
+    }
+
+    fn write(&mut self, write: DocumentWrite) {
+        let (key, documents) = (write.expects().0.clone(), &mut self.writes.entries.documents);
+        documents.retain(|earlier| earlier.head.key != key);
+        match write {
+            DocumentWrite::Put(document) => {
+                self.facts.revisions.insert(key, document.head.revision);
+                documents.push(document);
+            }
+            DocumentWrite::Delete(_) => {
+                self.facts.revisions.remove(&key);
+                self.writes.deleted_documents.push(key);
+            }
+        }
+    }
+
     fn expect_authorities(&self, version: u64) -> Result<()> {
         (self.facts.head.authorities_version == version).then_some(()).ok_or(StoreError::Stale)
     }
@@ -208,6 +241,7 @@ impl Draft {
     fn set_roots(&mut self, roots: &Roots, expected_version: u64) -> Result<()> {
         self.expect_authorities(expected_version)?;
         self.writes.authorities = Some(format::Authorities::from(roots).seal(&self.seal)?);
+        roots.keys.iter().for_each(KeyHandle::keep);
         self.facts.head.authorities_version += 1;
         Ok(())
     }

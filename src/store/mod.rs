@@ -5,9 +5,12 @@
 
 mod backend;
 mod backup;
+mod document;
+mod documents;
 mod entries;
 mod error;
 mod file;
+mod first_request;
 mod format;
 mod group;
 mod location;
@@ -20,7 +23,10 @@ mod sled;
 mod tests;
 mod types;
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::AtomicU16},
+};
 
 use futures::stream::BoxStream;
 use jiff::Timestamp;
@@ -35,8 +41,10 @@ use self::{
 };
 pub use self::{
     backup::{Backup, BackupChunk},
+    document::{Document, DocumentHead, DocumentWrite},
     error::StoreError,
     file::{create_atomically, write_atomically},
+    first_request::FirstRequest,
     location::Location,
     query::{AuditQuery, CertificateQuery, Page},
     recovery::RecoveryCopy,
@@ -57,6 +65,7 @@ pub struct Store {
     backend: Arc<dyn Backend>,
     queue: Queue,
     seal: SealKey,
+    next_nonce: Arc<AtomicU16>,
 }
 
 impl Store {
@@ -77,7 +86,14 @@ impl Store {
     }
 
     fn new(backend: Arc<dyn Backend>, seal: &SealKey) -> Self {
-        Self { queue: Queue::start(backend.clone(), seal.clone()), backend, seal: seal.clone() }
+        // Replicas start at different slots, so that they seldom overwrite each other's nonces.
+        let next_nonce = Arc::new(crate::pki::random().map_or(0, u16::from_be_bytes).into());
+        Self {
+            queue: Queue::start(backend.clone(), seal.clone()),
+            backend,
+            seal: seal.clone(),
+            next_nonce,
+        }
     }
 
     pub fn kind(&self) -> &'static str {

@@ -1,12 +1,12 @@
 //! Listings: the best index, then every filter, a bounded scan at a time.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     AuditEvent, Record, Result, StoreError,
-    backend::{Backend, EventKey, Index},
+    backend::{self, Backend, EventKey, Index},
 };
 use crate::{
     pki::{AuthorityId, Name, Serial, Subject},
@@ -66,17 +66,48 @@ const PAGE_BYTES: usize = 512 << 10;
 
 impl CertificateQuery {
     pub(super) async fn run(&self, backend: &dyn Backend) -> Result<Page<Record>> {
+        let mut start = Serial(cursor(self.page_token.as_deref())?);
+        start = self.valid_at.map_or(start, |time| start.min(Serial::last_at(time)));
+        let candidates = self.candidates(backend, start).await?;
+        let indexes =
+            &candidates.clone().map_or_else(|| self.indexes(), |it| vec![Index::Among(it)]);
         let scan = |before, limit| async move {
             let mut records = Vec::new();
-            for index in self.indexes() {
-                records.extend(backend.certificates(index, Serial(before), limit).await?);
+            for index in indexes {
+                records.extend(backend.certificates(index.clone(), Serial(before), limit).await?);
             }
             records.sort_by_key(|record| Reverse(record.serial));
             records.dedup_by_key(|record| record.serial);
             Ok(records.into_iter().take(limit).map(|record| (record.serial.0, record)).collect())
         };
         let weigh = |record: &Record| self.matches(record).then(|| record.certificate.der().len());
-        page(self.page_token.as_deref(), self.limit, scan, weigh).await
+        let mut page = page(start.0, self.limit, scan, weigh).await?;
+        let last = candidates.as_ref().and_then(|serials| serials.get(MAX_SCAN - 1));
+        page.next = page.next.or(last.map(|serial| hex::encode(serial.0)));
+        Ok(page)
+    }
+
+    /// The next serials from the expiry index, if the query goes by time and its matches are rare.
+    /// Where they are not, the newest records fill a page sooner.
+    async fn candidates(
+        &self,
+        backend: &dyn Backend,
+        before: Serial,
+    ) -> Result<Option<Arc<[Serial]>>> {
+        let from = self.expires_after.max(self.valid_at).map(backend::seconds);
+        let until = self.expires_before.map(backend::seconds);
+        if (from, until) == (None, None) || !matches!(self.indexes()[..], [Index::All]) {
+            return Ok(None);
+        }
+        let seconds = from.unwrap_or(0)..until.unwrap_or(u64::MAX);
+        let sample = backend.certificates(Index::All, before, SCAN_STEP).await?;
+        let within = sample
+            .iter()
+            .filter(|it| seconds.contains(&backend::seconds(it.certificate.not_after())));
+        if within.count() >= SCAN_STEP / 8 || sample.len() < SCAN_STEP {
+            return Ok(None);
+        }
+        Ok(Some(backend.expiring_serials(seconds, before, MAX_SCAN).await?.into()))
     }
 
     /// Indexes that between them hold every match.
@@ -137,7 +168,7 @@ impl AuditQuery {
             let names = event.names.iter().map(|name| name.to_string().len());
             self.matches(event).then(|| event.reason.len() + names.sum::<usize>())
         };
-        page(self.page_token.as_deref(), self.limit, scan, weigh).await
+        page(cursor(self.page_token.as_deref())?, self.limit, scan, weigh).await
     }
 
     fn matches(&self, event: &AuditEvent) -> bool {
@@ -162,10 +193,18 @@ fn lie_under(names: &[Name], domain: &str) -> bool {
         .any(|it| matches!(it, Name::Dns(it) if it.strip_suffix(domain).is_some_and(is_whole)))
 }
 
+fn cursor<const N: usize>(page_token: Option<&str>) -> Result<[u8; N]> {
+    let mut cursor = [0xff; N];
+    if let Some(token) = page_token {
+        hex::decode_to_slice(token, &mut cursor).map_err(|_| StoreError::BadPageToken)?;
+    }
+    Ok(cursor)
+}
+
 /// Fills a page from a scan by falling key. The page token is the last key dealt with.
 /// `weigh` gives the bytes of an entry that belongs in the page.
 async fn page<const N: usize, T, Scanned>(
-    token: Option<&str>,
+    mut cursor: [u8; N],
     limit: usize,
     scan: impl Fn([u8; N], usize) -> Scanned,
     weigh: impl Fn(&T) -> Option<usize>,
@@ -173,10 +212,6 @@ async fn page<const N: usize, T, Scanned>(
 where
     Scanned: Future<Output = Result<Vec<([u8; N], T)>>>,
 {
-    let mut cursor = [0xff; N];
-    if let Some(token) = token {
-        hex::decode_to_slice(token, &mut cursor).map_err(|_| StoreError::BadPageToken)?;
-    }
     let limit = limit.clamp(1, MAX_SCAN);
     let (mut items, mut bytes) = (Vec::new(), 0);
     // One more than the limit tells whether another page follows.

@@ -2,11 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::DocumentWrite;
 use crate::{
     keys::{KeyHandle, KeyRing},
     pki::{AuthorityId, Certificate, KeyId, Name, RevocationReason, Serial},
     policy::{Principal, Token, TokenId},
-    rotation::{Authorities, Authority},
+    rotation::Authorities,
 };
 
 /// The small part of the store that every replica keeps in memory.
@@ -41,13 +42,17 @@ pub struct Roots {
 }
 
 impl Roots {
-    /// Keeps those of `keys` whose authority is ours. Leaving one out is what destroys it.
+    /// Keeps those of `keys` whose authority is ours or whose request is pending. Leaving a sealed
+    /// key out is what destroys it. A key in a token outlives its authority, and so does its handle.
     pub fn new<'a>(
         authorities: Authorities,
         keys: impl IntoIterator<Item = &'a KeyHandle>,
     ) -> Self {
         let mut keys: KeyRing = keys.into_iter().cloned().collect();
-        keys.retain(|id| authorities.find(id).is_some_and(Authority::is_ours));
+        keys.retain(|id, key| match authorities.find(id) {
+            Some(authority) => authority.is_ours() || key.uri().is_some(),
+            None => authorities.request(id).is_some(),
+        });
         Self { authorities, keys }
     }
 }
@@ -119,12 +124,14 @@ impl Disk {
 pub struct Change {
     pub action: Action,
     pub events: Vec<AuditEvent>,
+    /// `Conflict` refuses the whole change.
+    pub documents: Vec<DocumentWrite>,
     pub despite_freeze: bool,
 }
 
 impl Change {
     pub fn new(action: Action, events: Vec<AuditEvent>) -> Self {
-        Self { action, events, despite_freeze: false }
+        Self { action, events, documents: Vec::new(), despite_freeze: false }
     }
 
     pub fn despite_freeze(self) -> Self {
@@ -197,6 +204,8 @@ pub struct Record {
     pub generation: u64,
     /// What was granted, which its issuer's end may have cut short. Format 1 did not keep it.
     pub lifetime: Option<SignedDuration>,
+    /// The ACME account that ordered it.
+    pub acme_account: Option<String>,
     pub revocation: Option<Revocation>,
 }
 

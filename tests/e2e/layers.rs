@@ -9,12 +9,13 @@ use std::{
 use syn::{Item, UseTree, Visibility, visit::Visit};
 
 /// Lowest first, as in docs/design/architecture.md.
-const LAYERS: [&[&str]; 6] = [
+const LAYERS: [&[&str]; 7] = [
     &["api", "pki", "proto"],
     &["keys", "policy", "rotation"],
     &["store"],
     &["ca"],
-    &["client", "cluster", "grpc", "http", "install"],
+    &["tls"],
+    &["acme", "client", "cluster", "grpc", "http", "install"],
     &["cli"],
 ];
 

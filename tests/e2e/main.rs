@@ -3,6 +3,7 @@
 // A test fails by panicking, in its helpers too.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod acme;
 mod api;
 mod certificates;
 mod commands;
@@ -10,6 +11,7 @@ mod extras;
 mod harness;
 mod install;
 mod keeping;
+mod keys;
 mod layers;
 mod publishing;
 mod rotation;

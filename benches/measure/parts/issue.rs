@@ -12,7 +12,7 @@ use crate::{
     harness::Service,
     https::Protocol,
     load::{IN_FLIGHT, Load, ROUNDS, Round},
-    machine::{memory, peak_memory},
+    machine::{cpu_time, memory, peak_memory, worker_cpu_time},
     ours::Requester,
     peers,
     report::{figure, judged, median},
@@ -56,14 +56,22 @@ pub async fn measure(bench: &Bench) {
     for (name, Round { rate, p99, .. }) in names.iter().zip(typical) {
         figure(format!("Issuing: {name}"), format!("{rate:.0}/s, p99 {p99:.1} ms"));
     }
-    let ([ours, _, vault, cfssl], bare) = (typical, median(bare));
+    let ([ours, separate, vault, cfssl], bare) = (typical, median(bare));
     figure("Bare verify + sign", format!("{bare:.0}/s"));
     for (other, rate, target) in
-        [("Vault", vault.rate, 10.0), ("cfssl", cfssl.rate, 1.5), ("bare verify + sign", bare, 0.5)]
+        [("Vault", vault.rate, 15.0), ("cfssl", cfssl.rate, 2.5), ("bare verify + sign", bare, 0.5)]
     {
         let (ratio, wanted) = (ours.rate / rate, format!("at least {target} times"));
         judged(format!("Against {other}"), format!("{ratio:.2} times"), &wanted, ratio >= target);
     }
+    let ratio = separate.rate / ours.rate;
+    judged(
+        format!("{IN_FLIGHT} connections against one"),
+        format!("{ratio:.2} times"),
+        "at least 0.9 times",
+        ratio >= 0.9,
+    );
+    report_serial_share(&service, &load, &requester, bench.size(20_000, 500)).await;
     let lowest = ours.p99 < vault.p99.min(cfssl.p99);
     judged("p99 under that load", format!("{:.1} ms", ours.p99), "below both peers", lowest);
 
@@ -76,6 +84,27 @@ pub async fn measure(bench: &Bench) {
         let peak = peak_memory(&peer.process);
         figure(format!("Memory, peak of {}", peer.name), format!("{peak:.0} MiB"));
     }
+}
+
+/// All that is not done by the thread that runs the calls is the writer's, which is one at a time.
+async fn report_serial_share(service: &Service, load: &Load, requester: &Requester, calls: usize) {
+    let times = || (cpu_time(service.process()), worker_cpu_time(service.process()));
+    let before = times();
+    load.for_calls(&mut requester.callers(service, 1), calls).await;
+    let per_call = |after: f64, before: f64| (after - before) * 1000.0 / calls as f64;
+    let (all, parallel) = (per_call(times().0, before.0), per_call(times().1, before.1));
+    let serial = all - parallel;
+    figure(
+        "CPU time of a call",
+        format!(
+            "{all:.0} µs, of which the writer has {serial:.0} µs ({:.0}%)",
+            serial / all * 100.0
+        ),
+    );
+    figure(
+        "The most that this allows on 16 cores",
+        format!("{:.0}/s", (16e6 / all).min(1e6 / serial)),
+    );
 }
 
 /// The rate of what no CA can leave out: one P-256 verification and one signature, with no parsing.

@@ -1,10 +1,14 @@
 //! What is measured. Each part starts its own servers and prints its own rows.
 
+pub mod acme;
 pub mod certificates;
+pub mod hsm;
 pub mod issue;
 pub mod pods;
 pub mod postgres;
 pub mod publish;
 pub mod revoke;
+pub mod rotations;
 pub mod scale;
+pub mod steady;
 pub mod streams;

@@ -1,4 +1,4 @@
-//! Issuing by one replica that shares its core with PostgreSQL.
+//! Issuing by one replica, and by two, on the same core as PostgreSQL.
 
 use std::{fs, time::Duration};
 
@@ -8,7 +8,8 @@ use crate::{
     Bench,
     database::Database,
     harness::Service,
-    load::{Load, ROUNDS, Round},
+    load::{IN_FLIGHT, Load, ROUNDS, Round},
+    machine::cpu_time,
     ours::Requester,
     report::{figure, median},
 };
@@ -17,14 +18,21 @@ pub async fn measure(bench: &Bench) {
     let time = Duration::from_millis(bench.size(3000, 200));
     let load = Load::new(bench);
     let database = bench.machine.pinned(Database::start);
-    let setup = Service::builder().args(["--store", &database.url(), "--store-password-file"]);
-    let setup = setup.arg(database.file("password")).args(["--seal-key-file", "seal.key"]);
     let mut seal_key = [0; 32];
     aws_lc_rs::rand::fill(&mut seal_key).unwrap();
-    fs::write(setup.dir().join("seal.key"), BASE64_STANDARD.encode(seal_key)).unwrap();
-    let service = bench.machine.pinned(|| setup.start());
+    fs::write(database.file("seal.key"), BASE64_STANDARD.encode(seal_key)).unwrap();
+    let replica = || {
+        let setup = Service::builder().args(["--store", &database.url(), "--store-password-file"]);
+        setup
+            .arg(database.file("password"))
+            .arg("--seal-key-file")
+            .arg(database.file("seal.key"))
+            .start()
+    };
+    let service = bench.machine.pinned(replica);
+    let requester = Requester::enrol(&service).await;
+    let mut callers = requester.callers(&service, 1);
 
-    let mut callers = Requester::enrol(&service).await.callers(&service, 1);
     let (mut rounds, mut lone) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         rounds.push(load.for_time(&mut callers, time).await);
@@ -35,4 +43,18 @@ pub async fn measure(bench: &Bench) {
     let name = format!("PostgreSQL {}", database.sql("show server_version"));
     figure(format!("Issuing on {name}"), format!("{rate:.0}/s, p99 {p99:.1} ms"));
     figure(format!("A lone call on {name}, median"), format!("{lone:.2} ms"));
+
+    // A second replica on the same core shows what sharing a database costs, apart from more CPU.
+    let second = bench.machine.pinned(replica);
+    callers.truncate(IN_FLIGHT / 2);
+    callers.extend(requester.callers(&second, 1).into_iter().take(IN_FLIGHT / 2));
+    let used = || cpu_time(service.process()) + cpu_time(second.process());
+    let (calls, before) = (bench.size(40_000, 500), used());
+    let Round { rate, p99, .. } = load.for_calls(&mut callers, calls).await;
+    let (ours, all) = ((used() - before) * 1000.0 / calls as f64, 1e6 / rate);
+    figure("Two replicas on that core", format!("{rate:.0}/s, p99 {p99:.1} ms"));
+    figure(
+        "Of that core's time for a call",
+        format!("{ours:.0} µs in a replica, at most {:.0} µs in PostgreSQL", all - ours),
+    );
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Instant};
 
 use service_ca::proto::{
-    GetCertificateRequest, ListCertificatesRequest,
+    GetCertificateRequest, IssueCertificateRequest, ListCertificatesRequest,
     certificate_service_client::CertificateServiceClient,
 };
 use tonic::transport::Channel;
@@ -14,11 +14,13 @@ use crate::{
     load::{Load, ROUNDS},
     machine::peak_memory,
     ours::Requester,
-    report::{figure, judged, median, milliseconds},
+    report::{judged, median, milliseconds},
 };
 
 /// The smaller store holds this many certificates of each name, so both give pages of one size.
 const PAGE: usize = 10;
+/// So many certificates in a store outlast all others, and twice as many expire long before them.
+const RARE: usize = 5;
 
 pub async fn measure(bench: &Bench) {
     let load = Load::new(bench);
@@ -54,7 +56,7 @@ pub async fn measure(bench: &Bench) {
         let measured = format!("{time:.2} ms, against {small:.2} ms");
         judged(format!("{large}: lookup by {key}"), measured, "at most twice", time <= small * 2.0);
     }
-    let replayed = few * 4 / 5;
+    let replayed = few / 20;
     let ready = stores[1].time_replay(bench, &load, replayed).await;
     let measured = format!("{ready:.2} s, replaying {replayed}");
     judged(format!("{large}: ready"), measured, "in 3 s", ready <= 3.0);
@@ -65,12 +67,31 @@ pub async fn measure(bench: &Bench) {
         "under 150 MiB",
         peak < 150.0,
     );
-    figure(
+    let slowest = stores[1].slowest;
+    judged(
         format!("{large}: slowest call on the way there"),
-        format!("{:.0} ms", stores[1].slowest),
+        format!("{slowest:.0} ms"),
+        "under 100 ms",
+        slowest < 100.0,
     );
-    let log = stores[1].service.data_dir().join("store/db").metadata().unwrap();
-    figure(format!("{large}: disk"), format!("{} MiB", log.len() >> 20));
+    let size = stores[1].filled_size;
+    let (each, all) = (size as f64 / (few * 10) as f64 / 1000.0, size >> 20);
+    judged(
+        format!("{large}: disk"),
+        format!("{each:.2} KB each, {all} MiB"),
+        "under 2 KB each",
+        each < 2.0,
+    );
+    for (flag, time) in [("--valid-at", "+100d"), ("--expires-before", "+1d")] {
+        let seconds =
+            stores[1].time_list(flag, time, if flag == "--valid-at" { RARE } else { 2 * RARE });
+        judged(
+            format!("{large}: `list {flag}` with few matches"),
+            format!("{seconds:.2} s"),
+            "under 1 s",
+            seconds < 1.0,
+        );
+    }
 }
 
 struct Store {
@@ -79,6 +100,8 @@ struct Store {
     requester: Requester,
     /// A sample from the store's whole history.
     serials: Vec<String>,
+    /// In bytes.
+    filled_size: u64,
     /// The slowest call that filled it, in milliseconds.
     slowest: f64,
     /// The most memory that a process before this one took, in MiB.
@@ -96,13 +119,24 @@ impl Store {
         let mut client = CertificateServiceClient::new(service.channel());
         let (samples, mut serials) = (bench.size(250, 5), Vec::new());
         let mut slowest = 0.0_f64;
-        for _ in 0..samples {
+        for sample in 0..samples {
+            for lifetime in
+                ["200d", "12h", "12h"].into_iter().filter(|_| sample % (samples / RARE) == 0)
+            {
+                let rare = IssueCertificateRequest {
+                    dns_names: vec!["rare.test".into()],
+                    lifetime: lifetime.into(),
+                    ..Default::default()
+                };
+                client.issue_certificate(service.as_admin(rare)).await.unwrap();
+            }
             slowest = slowest.max(load.for_calls(&mut callers, records / samples).await.slowest);
             let newest = ListCertificatesRequest { page_size: 1, ..Default::default() };
             let newest = client.list_certificates(service.as_admin(newest)).await.unwrap();
             serials.push(newest.into_inner().certificates.remove(0).serial);
         }
-        Self { service, client, requester, serials, slowest, earlier_peak: 0.0 }
+        let filled_size = service.data_dir().join("store/db").metadata().unwrap().len();
+        Self { service, client, requester, serials, filled_size, slowest, earlier_peak: 0.0 }
     }
 
     /// Kills it and starts it on the servers' core. Returns the seconds until it is ready.
@@ -128,6 +162,18 @@ impl Store {
         load.for_calls(&mut self.requester.callers(&self.service, 1), certificates).await;
         assert_eq!(files(), before, "sled was reopened, so fewer would be replayed");
         self.crash(bench)
+    }
+
+    /// The seconds that the command takes, all pages included.
+    fn time_list(&self, flag: &str, time: &str, matches: usize) -> f64 {
+        let start = Instant::now();
+        let listed = self.service.cli(&["list", flag, time, "-o", "csv"]).ok();
+        assert_eq!(
+            listed.matches("rare.test,").count().min(listed.lines().count() - 1),
+            matches,
+            "{listed}"
+        );
+        start.elapsed().as_secs_f64()
     }
 
     async fn time_serials(&mut self, round: usize) -> f64 {

@@ -36,6 +36,10 @@ struct Api {
 }
 
 impl Peer {
+    pub fn origin(&self) -> &Origin {
+        &self.home.origin
+    }
+
     /// Tries both versions of HTTP, which also warms the peer up, and returns the faster.
     pub async fn best_protocol(&self, load: &Load, trial: Duration) -> Protocol {
         let rate =

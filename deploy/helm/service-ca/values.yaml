@@ -3,6 +3,7 @@ image: ""
 
 # Any flag of `service-ca serve`, without its dashes. The RBAC and the ports follow them.
 serve: {}
+#  acme-listen: 0.0.0.0:9443
 #  ca-lifetime: 5y
 #  disable-installer: true
 #  watch-namespaces: [shop, billing]

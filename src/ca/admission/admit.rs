@@ -55,6 +55,28 @@ impl Admission {
             Some(bearer) => self.authenticator.identify(bearer, peer).await,
             None => Err(Error::NoCredential),
         };
+        self.open_identified(identified, peer, load).await
+    }
+
+    /// Admits an ACME account that was bound to the secret with this hash.
+    pub async fn admit_bound(&self, hash: [u8; 32], peer: SocketAddr) -> Result<Session, Error> {
+        let identified = self.authenticator.holder_of(hash, Some(peer)).await;
+        self.open_identified(identified, Some(peer), Load::Call).await
+    }
+
+    /// Admits someone over ACME who has no token, and so no names.
+    pub fn admit_unbound(&self, account: &str, peer: SocketAddr) -> Result<Session, Error> {
+        let caller = Caller::new(Principal::Acme(account.into()), Role::Requester, Some(peer));
+        let permit = Arc::new(self.take(Holder::Anonymous(peer.ip()), Load::Call)?);
+        Ok(Session { caller, credential: Credential::Internal, permit })
+    }
+
+    async fn open_identified(
+        &self,
+        identified: Result<(Caller, Credential), Error>,
+        peer: Option<SocketAddr>,
+        load: Load,
+    ) -> Result<Session, Error> {
         if let Err(error) = &identified {
             let anonymous = Caller::new(Principal::Anonymous, Role::Requester, peer);
             self.failed(&anonymous, Operation::Authenticate.into(), error.kind(), error).await;
@@ -84,6 +106,11 @@ impl Admission {
     /// Audits a request that its way in could not make sense of.
     pub async fn refuse(&self, caller: &Caller, attempt: Attempt<'_>, reason: impl Display) {
         self.failed(caller, attempt, ErrorKind::Invalid, reason).await;
+    }
+
+    /// Audits a refusal that a way in has made by the rules of its protocol.
+    pub async fn deny(&self, caller: &Caller, attempt: Attempt<'_>, reason: impl Display) {
+        self.failed(caller, attempt, ErrorKind::Denied, reason).await;
     }
 
     /// Does `work` if the caller may attempt it now. A refusal by either is audited.

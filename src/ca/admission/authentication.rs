@@ -9,7 +9,7 @@ use super::{Account, Permit, Reviewer};
 use crate::{
     ca::{Clock, Error, state::Mirror},
     pki::{Identity, sha256},
-    policy::{Caller, Principal, Rate, Role, Token, TokenId},
+    policy::{Caller, Pattern, Principal, Rate, Role, Token, TokenId},
 };
 
 /// Tells our tokens from Kubernetes', and lets secret scanners find them.
@@ -30,6 +30,11 @@ pub struct Session {
 impl Session {
     pub fn caller(&self) -> &Caller {
         &self.caller
+    }
+
+    /// The same, allowed names to which the way in has seen the caller prove its right.
+    pub fn allowing(&self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
+        Self { caller: self.caller.clone().allowing(patterns), ..self.clone() }
     }
 
     pub(in crate::ca) fn token_id(&self) -> Option<TokenId> {
@@ -76,7 +81,15 @@ impl Authenticator {
             let token = Arc::new(bearer.to_owned().into());
             return Ok((caller, Credential::Account { account, token }));
         }
-        let hash = sha256(bearer.as_bytes());
+        self.holder_of(sha256(bearer.as_bytes()), peer).await
+    }
+
+    /// Whoever has the secret with this hash.
+    pub(super) async fn holder_of(
+        &self,
+        hash: [u8; 32],
+        peer: Option<SocketAddr>,
+    ) -> Result<(Caller, Credential), Error> {
         if self.has_replicas && self.mirror.tokens().find(&hash).is_none() {
             // Another replica may have made it a moment ago.
             self.mirror.refresh().await?;

@@ -19,6 +19,8 @@ pub enum Load {
     Backup,
     /// A search of all records for a compromised key.
     KeySearch,
+    /// Of an ACME challenge, which dials out.
+    Validation,
 }
 
 impl Load {
@@ -27,6 +29,7 @@ impl Load {
             Self::HealthCheck | Self::Call | Self::Managed => 2048,
             Self::Stream => 8192,
             Self::LargeRequest | Self::RsaKey => 32,
+            Self::Validation => 128,
             Self::LargeReply => 16,
             Self::Backup | Self::KeySearch => 4,
         }
@@ -43,6 +46,7 @@ impl fmt::Display for Load {
             Self::LargeReply => "large replies",
             Self::RsaKey => "RSA keys",
             Self::Backup => "backups",
+            Self::Validation => "validations",
             Self::KeySearch => "searches for a key",
         })
     }

@@ -15,6 +15,6 @@ pub use self::{
     load::Load,
     operation::{Attempt, Operation},
     pool::{Permit, Pool},
-    quota::{Quotas, Ticket},
+    quota::{DISK_RETRY, Quotas, Ticket},
     reviewer::{Account, ReviewError, Reviewer},
 };

@@ -17,12 +17,18 @@ pub enum Operation {
     Abort,
     Retire,
     Import,
+    CreateRequest,
+    DropRequest,
     CreateToken,
     UpdateToken,
     RollToken,
     DeleteToken,
     Backup,
     ResumeWrites,
+    /// Making or changing an ACME account.
+    AcmeAccount,
+    /// Of an ACME challenge.
+    Validate,
 }
 
 /// When a halt stops an operation.
@@ -61,11 +67,15 @@ impl Operation {
             Self::Abort => ("abort", Admin, WhileHalted),
             Self::Retire => ("retire", Admin, WhileHalted),
             Self::Import => ("import", Admin, WhileHalted),
+            Self::CreateRequest => ("create-request", Admin, WhileHalted),
+            Self::DropRequest => ("drop-request", Admin, WhileHalted),
             Self::CreateToken => ("create-token", Admin, WhileRestored),
             Self::UpdateToken => ("update-token", Admin, WhileRestored),
             Self::RollToken => ("roll-token", Admin, WhileRestored),
             Self::DeleteToken => ("delete-token", Admin, WhileRestored),
             Self::Backup => ("backup", Admin, WhileRestored),
+            Self::AcmeAccount => ("acme-account", Requester, WhileRestored),
+            Self::Validate => ("validate", Requester, WhileHalted),
             Self::ResumeWrites => ("resume-writes", Admin, Never),
         };
         Rule { action, role, stopped }

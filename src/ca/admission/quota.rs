@@ -17,7 +17,7 @@ use crate::{
 const AMPLIFICATION: f64 = 8.0;
 /// What a caller has used counts half as much after this long.
 const HALF_LIFE: Duration = Duration::from_secs(24 * 3600);
-const DISK_RETRY: Duration = Duration::from_secs(60);
+pub const DISK_RETRY: Duration = Duration::from_secs(60);
 
 /// What each caller has lately had from this process.
 #[derive(Default)]

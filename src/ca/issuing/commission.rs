@@ -89,8 +89,9 @@ impl Issuance {
                 let record = self.sign_outside(session, commission, &state)?;
                 ticket.iter().for_each(|ticket| ticket.charge(record.certificate.der().len()));
                 let reason = &commission.reason;
-                if self.record(caller, &record, &state, Operation::Issue, reason).await?.is_some() {
-                    self.journal.counters.count_issue(&caller.principal, started.elapsed());
+                let recorded = self.record(caller, &record, &state, Operation::Issue, reason, None);
+                if recorded.await?.is_some() {
+                    self.journal.counters.count_issue(&record, started.elapsed());
                     return Ok(vec![record.certificate]);
                 }
             }
@@ -161,6 +162,7 @@ impl Issuance {
             issued_at: now,
             generation: state.authorities.generation,
             lifetime: Some(lifetime),
+            acme_account: None,
             revocation: None,
         })
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use jiff::SignedDuration;
 
-use super::{KeyGenerator, KeySource, Order};
+use super::{AcmeOrder, KeyGenerator, KeySource, Order};
 use crate::{
     ca::{
         Admission, Described, Error, Mirror, Operation, Session, State,
@@ -14,7 +14,7 @@ use crate::{
         signing::Signing,
         state::ATTEMPTS,
     },
-    pki::{BACKDATE, Content, Csr, Identity, PrivateKey, Serial, Uri},
+    pki::{BACKDATE, Content, Csr, Identity, Names, PrivateKey, Serial, Uri},
     policy::{Caller, Grant, Policy, Principal, Refusal},
     rotation::{Authorities, Authority},
     store::{Action, Change, Record, StoreError},
@@ -79,6 +79,10 @@ impl Issuance {
         self.policy.grant(caller, identity.clone(), None).map(drop)
     }
 
+    pub fn endpoint_names(&self) -> &Names {
+        &self.policy.endpoint_names
+    }
+
     pub fn spiffe_id(&self, namespace: &str, account: &str) -> Result<Uri, Refusal> {
         self.policy.spiffe_id(&Principal::ServiceAccount {
             namespace: namespace.into(),
@@ -91,7 +95,7 @@ impl Issuance {
     }
 
     /// Whether the order would be granted. Nothing is signed.
-    pub(super) async fn authorize(&self, session: &Session, order: &Order) -> Result<Grant, Error> {
+    pub async fn authorize(&self, session: &Session, order: &Order) -> Result<Grant, Error> {
         let identity = order.identity(&self.policy, &session.caller().principal);
         let names = identity.as_ref().map_or(&order.names[..], |it| &it.names).to_vec();
         let work = async { self.grant(session, identity?, order).await };
@@ -114,7 +118,7 @@ impl Issuance {
             issued.await.inspect_err(|_| ticket.into_iter().for_each(Ticket::refund))
         };
         let issued = self.admission.run(session, operation.for_names(&names), work).await?;
-        self.journal.counters.count_issue(&caller.principal, started.elapsed());
+        self.journal.counters.count_issue(&issued.certificate.record, started.elapsed());
         Ok(issued)
     }
 
@@ -136,6 +140,7 @@ impl Issuance {
         state: &State,
         operation: Operation,
         reason: &str,
+        acme: Option<&AcmeOrder>,
     ) -> Result<Option<bool>, Error> {
         let (serial, is_essential) = (record.serial, caller.principal.is_essential());
         // An event lists only DNS names and addresses, so the rest goes with its reason.
@@ -148,6 +153,7 @@ impl Issuance {
         let change = Change {
             action: Action::Issue { record: record.clone(), authorities_version },
             events: vec![about(record.certificate.names(), event)],
+            documents: acme.map(|acme| (acme.finish)(serial)).unwrap_or_default(),
             despite_freeze: is_essential,
         };
         match self.journal.commit(change).await {
@@ -198,9 +204,12 @@ impl Issuance {
         };
         for _ in 0..ATTEMPTS {
             let state = self.mirror.state();
-            let record = self.signing.leaf(&state, grant, public_key).await?;
+            let mut record = self.signing.leaf(&state, grant, public_key, order.not_after).await?;
+            let acme = order.acme.as_ref();
+            record.acme_account = acme.map(|acme| acme.account.clone());
             ticket.inspect(|ticket| ticket.charge(record.certificate.der().len()));
-            let recorded = self.record(caller, &record, &state, operation, &order.reason).await?;
+            let recorded =
+                self.record(caller, &record, &state, operation, &order.reason, acme).await?;
             let Some(is_recorded) = recorded else { continue };
             let mut warnings = order.warnings(&grant.profile().identity);
             warnings.extend(cut_short(&record));

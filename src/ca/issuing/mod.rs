@@ -13,7 +13,7 @@ pub use self::{
     endpoint::Endpoint,
     issuance::{Issuance, Issued},
     keygen::KeyGenerator,
-    order::{KeySource, Order},
+    order::{AcmeOrder, KeySource, Order},
     renewals::Renewals,
     stream::Streams,
 };

@@ -1,12 +1,15 @@
-use jiff::SignedDuration;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     ca::Error,
     pki::{
-        Csr, CsrNameError, Identity, KeyAlgorithm, Name, NameError, Names, PublicKey, Subject, Uri,
-        Usages,
+        Csr, CsrNameError, Identity, KeyAlgorithm, Name, NameError, Names, PublicKey, Serial,
+        Subject, Uri, Usages,
     },
     policy::{Policy, Principal},
+    store::DocumentWrite,
 };
 
 /// A request for a certificate, in the same form from every way in.
@@ -24,6 +27,16 @@ pub struct Order {
     pub lifetime: Option<SignedDuration>,
     /// For the audit trail.
     pub reason: String,
+    /// The certificate ends by then, whatever its lifetime.
+    pub not_after: Option<Timestamp>,
+    pub acme: Option<AcmeOrder>,
+}
+
+/// What is stored in the same commit as the record, so that an order has exactly one certificate.
+#[derive(Clone)]
+pub struct AcmeOrder {
+    pub account: String,
+    pub finish: Arc<dyn Fn(Serial) -> Vec<DocumentWrite> + Send + Sync>,
 }
 
 #[derive(Clone)]
@@ -47,6 +60,8 @@ impl Order {
             key,
             lifetime: None,
             reason,
+            not_after: None,
+            acme: None,
         }
     }
 

@@ -29,6 +29,11 @@ impl Renewals {
         self.assess(chain, true).await
     }
 
+    /// Whether a certificate that has no record could be ours all the same.
+    pub fn may_be_lost(&self, serial: Serial) -> bool {
+        self.mirror.head().gap.is_some_and(|gap| serial.time() <= gap.at)
+    }
+
     /// Tells whether a Secret, or a stream that is open now, gets a certificate's successor.
     pub(in crate::ca) async fn kept_fresh(
         &self,
@@ -55,8 +60,7 @@ impl Renewals {
         let Some((leaf, intermediates)) = chain.split_first() else {
             return Ok(Renewal::overdue(RenewalReason::BrokenChain));
         };
-        let head = self.mirror.head();
-        let may_be_lost = |serial: Serial| head.gap.is_some_and(|gap| serial.time() <= gap.at);
+        let (head, may_be_lost) = (self.mirror.head(), |serial| self.may_be_lost(serial));
         if let Some(serial) = leaf.serial().filter(|it| head.revocations > 0 || may_be_lost(*it)) {
             match self.store.certificate(serial).await? {
                 Some(Record { revocation: Some(_), .. }) => {

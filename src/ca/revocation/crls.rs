@@ -40,14 +40,21 @@ impl Crls {
         Self { mirror, store, signing, clock, latest: Mutex::default() }
     }
 
-    /// Keeps each CRL ready for the time when the database is away, for ever.
+    /// Keeps each CRL ready for the time when the database or the token is away, for ever.
     pub(in crate::ca) async fn keep_ready(&self) {
-        while self.store.is_shared() {
-            for authority in self.mirror.state().authorities.list.iter().filter(|it| it.is_ours()) {
+        let mut changes = self.mirror.watch();
+        loop {
+            let state = self.mirror.state();
+            let is_at_risk = |id| {
+                self.store.is_shared() || state.keys.get(id).is_some_and(|key| key.uri().is_some())
+            };
+            for authority in
+                state.authorities.list.iter().filter(|it| it.is_ours() && is_at_risk(it.id))
+            {
                 // Whoever asks for it hears of a failure.
                 let _ = self.get(Some(authority.id)).await;
             }
-            tokio::time::sleep(Duration::from_secs(10)).await;
+            let _ = tokio::time::timeout(Duration::from_secs(10), changes.changed()).await;
         }
     }
 
@@ -68,18 +75,21 @@ impl Crls {
         let last = latest.get(&id).filter(|crl| now < crl.at + VALIDITY);
         let is_current =
             |crl: &Signed| crl.basis == basis && (crl.at..crl.at + REUSE).contains(&now);
-        let is_away = self.store.is_shared() && self.mirror.failure().is_some();
+        let is_away = (self.store.is_shared() && self.mirror.failure().is_some())
+            || self.signing.failure(id).is_some();
         if let Some(crl) = last.filter(|crl| is_away || is_current(crl)) {
             return Ok(crl.der.clone());
         }
-        // RFC 5280 wants an entry to outlast its certificate by one list.
-        let revoked = match self.store.revoked(id, now - VALIDITY).await {
-            Ok(revoked) => revoked,
-            // Clients that insist on a CRL would otherwise fail along with the database.
-            Err(error) => return last.map(|crl| crl.der.clone()).ok_or(error.into()),
+        let signing = async {
+            // RFC 5280 wants an entry to outlast its certificate by one list.
+            let revoked = self.store.revoked(id, now - VALIDITY).await?;
+            self.signing.crl(&state, authority, now - BACKDATE..now + VALIDITY, revoked).await
         };
-        let validity = now - BACKDATE..now + VALIDITY;
-        let der = Bytes::from(self.signing.crl(&state, authority, validity, revoked).await?);
+        let der = match signing.await {
+            Ok(der) => Bytes::from(der),
+            // Clients that insist on a CRL would otherwise fail along with the database or the token.
+            Err(error) => return last.map(|crl| crl.der.clone()).ok_or(error),
+        };
         latest.insert(id, Signed { der: der.clone(), at: now, basis });
         Ok(der)
     }

@@ -61,6 +61,26 @@ impl Revocations {
         self.admission.run(session, Operation::Revoke.on(serial), work).await
     }
 
+    /// Revokes a certificate to which the way in has seen the caller prove its right. Only one
+    /// that `holds_key` can have the key banned.
+    pub async fn revoke_proven(
+        &self,
+        session: &Session,
+        record: Record,
+        reason: RevocationReason,
+        holds_key: bool,
+    ) -> Result<(), Error> {
+        let attempt = Operation::Revoke.on(record.serial);
+        let work = async {
+            let blocks_key = holds_key && reason == RevocationReason::KeyCompromise;
+            let outcome = self.record(session.caller(), record, reason, blocks_key).await;
+            // A failure shows in the health, and the next poll tries again.
+            let _ = self.mirror.refresh().await;
+            outcome.map(drop)
+        };
+        self.admission.run(session, attempt, work).await
+    }
+
     /// Revokes every live certificate of one requester, and counts them.
     pub async fn revoke_requester(
         &self,
@@ -96,6 +116,7 @@ impl Revocations {
             issued_at: serial.time(),
             generation: issuer.prepared_generation,
             lifetime: None,
+            acme_account: None,
             revocation: None,
         };
         self.journal.commit(Change::new(Action::Recover(record.clone()), Vec::new())).await?;

@@ -83,6 +83,7 @@ impl Driver {
         let Some(step) = due(&state.authorities, self.editor.clock.now()) else { return Ok(None) };
         let root = match step {
             Step::Retire(id) if self.is_needed(id).await? => return Ok(None),
+            Step::Prepare if self.settings.await_issuer => return Ok(None),
             Step::Prepare => Some(self.editor.signing.new_root().await?),
             _ => None,
         };

@@ -40,6 +40,8 @@ impl<'a> Edit<'a> {
 pub struct Draft<'a> {
     pub next: Authorities,
     pub now: Timestamp,
+    /// An authority whose key is gone from the token.
+    pub destroyed: Option<AuthorityId>,
     actor: &'a Caller,
     events: Vec<AuditEvent>,
     switches: bool,
@@ -76,10 +78,17 @@ impl Editor {
         for _ in 0..ATTEMPTS {
             let (before, now) = (self.mirror.state(), self.clock.now());
             let next = before.authorities.clone();
-            let mut draft = Draft { next, now, actor, events: Vec::new(), switches: false };
+            let mut draft =
+                Draft { next, now, destroyed: None, actor, events: Vec::new(), switches: false };
             change(&before.authorities, &mut draft)?;
             let mut roots = Roots::new(draft.next, before.keys.iter().chain(key));
+            roots.keys.retain(|id, _| draft.destroyed != Some(id));
             if draft.switches {
+                // A switch to a key that cannot sign would stop all issuing.
+                if let Some(key) = roots.authorities.prepared().and_then(|it| roots.keys.get(it.id))
+                {
+                    self.signing.probe(key).await?;
+                }
                 let cross = self.signing.cross(&roots, now).await?;
                 roots.authorities = roots.authorities.switch(cross, now)?;
             }

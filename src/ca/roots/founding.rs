@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::import_checks::{check_crls, check_endpoint, missing_crl};
+use super::{
+    Successor,
+    import_checks::{check_crls, check_endpoint, missing_crl},
+};
 use crate::{
     ca::{
         AdminToken, ClusterCa, Error,
@@ -11,17 +14,16 @@ use crate::{
         signing::{Candidate, Signing},
         state::{describe_gap, repair_change},
     },
-    keys::KeyHandle,
-    pki::{Crl, Imported, Names, random},
+    pki::{Crl, Names, random},
     policy::{Caller, Principal},
-    rotation::{Authorities, Authority},
+    rotation::Authorities,
     store::{Action, Change, Control, GapCause, Head, RecoveryCopy, Roots, StoreError, Tokens},
 };
 
 /// How an empty store begins. By default, with a new root.
 #[derive(Default)]
 pub struct Founding {
-    pub imported: Option<Imported>,
+    pub imported: Option<Successor>,
     /// The cluster's CA, if the operator has asked to replace it.
     pub replaces: Option<ClusterCa>,
     /// The last CRL of `imported`.
@@ -76,14 +78,17 @@ impl Founding {
         now: Timestamp,
     ) -> Result<Roots, Error> {
         let (Candidate { authority, key }, others) = match self.imported {
-            Some(imported) => {
-                let authority = Authority::imported(&imported, now);
+            Some(successor) => {
+                let (authority, Successor { imported, key, is_new }) =
+                    (successor.authority(now), successor);
                 let mut warnings = imported.warnings;
                 warnings.extend(check_crls(&authority, &self.crls, now)?);
                 warnings.extend(check_endpoint(&authority, endpoint_names)?);
-                warnings.extend(missing_crl(&authority, &self.crls, "--initial-crl"));
+                warnings.extend(
+                    missing_crl(&authority, &self.crls, "--initial-crl").filter(|_| !is_new),
+                );
                 warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-                (Candidate { authority, key: KeyHandle::Software(imported.key) }, imported.others)
+                (Candidate { authority, key }, imported.others)
             }
             None => (signing.new_root().await?, Vec::new()),
         };

@@ -3,19 +3,17 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, future};
-use zeroize::Zeroizing;
 
 use super::{
-    Editor, Planner, Rotation, describe_exception,
+    Editor, Import, Planner, Rotation, Successor, describe_exception,
     editor::{Draft, Edit, Edited, check_request_id},
     import_checks::{check_crls, check_endpoint, missing_crl},
 };
 use crate::{
     ca::{Admission, Error, Operation, Renewals, Sample, Session, inventory},
-    keys::KeyHandle,
-    pki::{Certificate, Crl, Imported, Names, read_roots},
+    pki::{Certificate, Names, read_roots},
     policy::Caller,
-    rotation::{Authority, LeafFilter},
+    rotation::{Authority, ChangeError, LeafFilter},
     store::Record,
 };
 
@@ -25,17 +23,6 @@ pub struct Imports {
     pub(in crate::ca) planner: Planner,
     pub(in crate::ca) renewals: Renewals,
     pub(in crate::ca) endpoint_names: Names,
-}
-
-pub struct Import {
-    pub certificates: Zeroizing<String>,
-    pub key: Zeroizing<String>,
-    pub crls: Vec<Crl>,
-    pub allow_dropped_root: bool,
-    pub trust_only: bool,
-    pub request_id: String,
-    pub force: bool,
-    pub dry_run: bool,
 }
 
 pub struct ImportOutcome {
@@ -58,7 +45,7 @@ impl Imports {
     }
 
     async fn import_roots(&self, actor: &Caller, request: &Import) -> Result<ImportOutcome, Error> {
-        if !request.key.trim().is_empty() {
+        if !request.key.trim().is_empty() || request.key_uri.is_some() {
             return Err(Error::KeyForTrustOnly);
         }
         let (roots, mut warnings) =
@@ -94,18 +81,23 @@ impl Imports {
         actor: &Caller,
         request: &Import,
     ) -> Result<ImportOutcome, Error> {
-        let Import { certificates, key, crls, request_id, force, dry_run, .. } = request;
-        let key = Some(key.as_bytes()).filter(|key| !key.trim_ascii().is_empty());
-        let now = self.editor.clock.now();
-        let imported = Imported::read(certificates.as_bytes(), key, now)?;
-        let signer = Authority::imported(&imported, now);
+        let Import { crls, request_id, force, dry_run, .. } = request;
+        // Another replica may have made the request a moment ago.
+        self.editor.mirror.refresh().await?;
+        let (state, now) = (self.editor.mirror.state(), self.editor.clock.now());
+        let pending = &state.authorities.requests;
+        let successor =
+            Successor::read(request, &state.keys, pending, &self.editor.signing, now).await?;
+        let (Successor { imported, key, is_new }, signer) = (&successor, successor.authority(now));
         let (id, path) = (signer.id, Vec::from_iter(signer.path().cloned()));
 
         let mut warnings = imported.warnings.clone();
         warnings.extend(check_endpoint(&signer, &self.endpoint_names)?);
         warnings.extend(check_crls(&signer, crls, now)?);
-        let has_crl = |known: &Authority| *known.inherited != Default::default();
-        if !self.editor.mirror.state().authorities.find(id).is_some_and(has_crl) {
+        let lacks_nothing = |known: &Authority| {
+            *known.inherited != Default::default() || (known.is_ours() && !known.unknown_leaves)
+        };
+        if !is_new && !state.authorities.find(id).is_some_and(lacks_nothing) {
             warnings.extend(missing_crl(&signer, crls, "--crl"));
         }
         if !signer.is_intermediate() && signer.rotate_at() <= now {
@@ -115,14 +107,16 @@ impl Imports {
         }
         warnings.extend(self.check_holders(&signer, *force || *dry_run).await?);
 
-        let key = KeyHandle::Software(imported.key.clone());
-        let edit = Edit { actor, key: Some(&key), dry_run: *dry_run };
+        let edit = Edit { actor, key: Some(key), dry_run: *dry_run };
         let edited = self.editor.apply(edit, |ours, draft| {
+            if *is_new && ours.request(id).is_none() && ours.find(id).is_none() {
+                return Err(ChangeError::NoRequest(id).into());
+            }
             match ours.requested(request_id) {
                 Some(earlier) if earlier.id == id => {}
                 Some(other) => return Err(Error::RequestIdUsed(other.id)),
                 None => {
-                    if ours.active().id == id {
+                    if ours.active().id == id && !ours.is_vacant() {
                         draft.next = ours.recertify(signer.clone())?;
                     } else if ours.prepared().is_none_or(|prepared| prepared.id != id) {
                         request.allow_dropped(&path, draft)?;
@@ -136,6 +130,12 @@ impl Imports {
             }
             if *force {
                 draft.switch_to(id, "forced");
+            } else if ours.is_stalled(draft.now) {
+                draft.switch_to(id, "nothing else can sign");
+            } else if ours.active().shares_root_with(&signer)
+                && draft.next.generation == ours.generation
+            {
+                draft.switch_to(id, "the bundle holds its root already");
             }
             Ok(())
         });

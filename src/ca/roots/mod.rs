@@ -2,23 +2,29 @@
 
 mod driver;
 mod editor;
+mod first_issuer;
 mod founding;
 mod guard;
 mod import;
 mod import_checks;
 mod plan;
 mod reports;
+mod requests;
 mod retire;
 mod rotate;
+mod successor;
 
 pub use self::{
     driver::Driver,
     editor::Editor,
+    first_issuer::FirstIssuer,
     founding::Founding,
     guard::Guard,
-    import::{Import, Imports},
+    import::{ImportOutcome, Imports},
     plan::{Planner, Rotation, describe_exception},
     reports::Reports,
-    retire::Retirements,
+    requests::Requests,
+    retire::{Retire, Retirements},
     rotate::{Rotate, Rotations},
+    successor::{Import, Successor},
 };

@@ -111,7 +111,10 @@ impl Rotation {
         let ids = dropped.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let mut plan = vec![format!("Take {ids} out of every bundle, at once and for ever")];
         let mut warnings = vec![format!("every certificate under {ids} stops verifying")];
-        if after.active().id != before.active().id {
+        if after.is_vacant() {
+            plan.push("Issue nothing until the next intermediate is imported".into());
+            warnings.push(Error::AwaitingIssuer.to_string());
+        } else if after.active().id != before.active().id {
             plan.push("Sign with the next root at once, with no cross-certificate".into());
             warnings.push(
                 "clients fail, and go on trusting the leaked key, until they load the new bundle"
@@ -132,7 +135,15 @@ impl Rotation {
         }));
         plan.push("Reissue the Secrets and open streams that were under them".into());
         let phase = if dry_run { Phase::Planned } else { Phase::Complete };
-        Self { plan, warnings, dropped, unreachable, ..Self::bare(after.active(), phase) }
+        let authority = (!after.is_vacant()).then(|| after.active().id);
+        Self {
+            authority,
+            plan,
+            warnings,
+            dropped,
+            unreachable,
+            ..Self::bare(after.active(), phase)
+        }
     }
 
     fn bare(next: &Authority, phase: Phase) -> Self {
@@ -187,6 +198,10 @@ impl Rotation {
                 format!("Retire {old} once {overlap} has passed and its last leaf has expired")
             },
         ];
+        if previous.is_ours() && previous.shares_root_with(next) && forced {
+            self.plan
+                .splice(..3, ["Sign with it at once, since clients trust its root already".into()]);
+        }
         if !self.cross_signed {
             self.warnings.push(format!(
                 "{old} cannot cross-sign: clients that have not loaded the new bundle by the switch \
@@ -198,7 +213,7 @@ impl Rotation {
                 "clients that trust only {old} will reject new leaves outside its name constraints"
             ));
         }
-        if previous.is_intermediate() && !next.unknown_leaves {
+        if previous.is_intermediate() && !next.unknown_leaves && !next.is_intermediate() {
             self.warnings.push(format!(
                 "a self-signed root replaces the intermediate {old}: to stay under its parent, \
                  import a successor instead"

@@ -22,6 +22,14 @@ pub struct Retirements {
     pub(in crate::ca) max_lifetime: SignedDuration,
 }
 
+pub struct Retire {
+    pub id: AuthorityId,
+    pub force: bool,
+    /// For a key in a token. A sealed one always goes with its authority.
+    pub destroy_key: bool,
+    pub dry_run: bool,
+}
+
 pub struct Retirement {
     pub authority: Authority,
     pub live: Sample,
@@ -29,35 +37,57 @@ pub struct Retirement {
 }
 
 impl Retirements {
-    pub async fn retire(
-        &self,
-        session: &Session,
-        id: AuthorityId,
-        force: bool,
-        dry_run: bool,
-    ) -> Result<Retirement, Error> {
+    pub async fn retire(&self, session: &Session, request: Retire) -> Result<Retirement, Error> {
+        let Retire { id, force, destroy_key, dry_run } = request;
         let work = async {
             self.editor.mirror.refresh().await?;
             let state = self.editor.mirror.state();
             let mut retirement = self.consequences(&state, id).await?;
-            if dry_run || retirement.authority.has_ended() {
-                return Ok(retirement);
+            if !dry_run && !retirement.authority.has_ended() {
+                retirement.authority = self.take_out(session, &state, &retirement, force).await?;
             }
-            if !force && retirement.live.count > 0 {
-                return Err(Error::StillNeeded { id, live: retirement.live.examples() });
-            }
-            if !force && let Some(older) = older_than(&state.authorities, &retirement.authority) {
-                return Err(Error::NotOldest { id, older });
-            }
-            let edited = self.editor.apply(Edit::by(session.caller()), |ours, draft| {
-                draft.next = ours.retire(id, draft.now)?;
-                draft.note("retire", id, if force { "forced" } else { "requested" });
-                Ok(())
-            });
-            retirement.authority = known(&edited.await?.after, id)?.clone();
+            match state.keys.get(id).and_then(|key| Some((key, key.uri()?))) {
+Some((_, uri)) if !destroy_key => retirement.warnings.push(format!(
+"its key {uri} stays in the token: `service-ca retire {id} --destroy-key` destroys it"
+)),
+Some((_, uri)) if dry_run => retirement.warnings.push(format!("its key {uri} would be destroyed for good")),
+Some((key, uri)) => {
+// The handle goes last, so that a failure can be tried again.
+self.editor.signing.destroy_key(key).await?;
+let edited = self.editor.apply(Edit::by(session.caller()), |_, draft| {
+draft.destroyed = Some(id);
+draft.note("destroy-key", id, uri);
+Ok(())
+});
+edited.await?;
+}
+None => {}
+}
             Ok(retirement)
         };
         self.admission.run(session, Operation::Retire.on(id), work).await
+    }
+
+    async fn take_out(
+        &self,
+        session: &Session,
+        state: &State,
+        Retirement { authority, live, .. }: &Retirement,
+        force: bool,
+    ) -> Result<Authority, Error> {
+        let id = authority.id;
+        if !force && live.count > 0 {
+            return Err(Error::StillNeeded { id, live: live.examples() });
+        }
+        if !force && let Some(older) = older_than(&state.authorities, authority) {
+            return Err(Error::NotOldest { id, older });
+        }
+        let edited = self.editor.apply(Edit::by(session.caller()), |ours, draft| {
+            draft.next = ours.retire(id, draft.now)?;
+            draft.note("retire", id, if force { "forced" } else { "requested" });
+            Ok(())
+        });
+        known(&edited.await?.after, id).cloned()
     }
 
     async fn consequences(&self, state: &State, id: AuthorityId) -> Result<Retirement, Error> {

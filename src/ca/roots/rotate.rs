@@ -33,15 +33,17 @@ impl Rotations {
         let is_leak = !request.compromised.is_empty();
         let work = async {
             check_request_id(&request.request_id)?;
-            let root = self.editor.signing.new_root().await?;
+            let (signing, dry_run) = (&self.editor.signing, request.dry_run);
+            let root = signing.spare_root().await?;
             let edit =
-                Edit { actor: session.caller(), key: Some(&root.key), dry_run: request.dry_run };
+                Edit { actor: session.caller(), key: root.as_ref().map(|it| &it.key), dry_run };
+            let root = root.as_ref().map(|root| &root.authority);
             let mut rotation = match is_leak {
-                true => self.compromise(edit, &root.authority, &request).await?,
-                false => self.rotate_to(edit, &root.authority, &request).await?,
+                true => self.compromise(edit, root, &request).await?,
+                false => self.rotate_to(edit, root, &request).await?,
             };
             // A dry run does not keep the root that it made.
-            rotation.authority.take_if(|id| request.dry_run && *id == root.authority.id);
+            rotation.authority.take_if(|id| dry_run && root.is_some_and(|root| root.id == *id));
             Ok(rotation)
         };
         let operation = if is_leak { Operation::Compromise } else { Operation::Rotate };
@@ -77,16 +79,17 @@ impl Rotations {
     async fn rotate_to(
         &self,
         edit: Edit<'_>,
-        root: &Authority,
+        root: Option<&Authority>,
         request: &Rotate,
     ) -> Result<Rotation, Error> {
         let Rotate { request_id, force, dry_run, .. } = request;
         let subject_in = |ours: &Authorities| {
-            ours.requested(request_id).or(ours.prepared()).map_or(root.id, |next| next.id)
+            let next = ours.requested(request_id).or(ours.prepared()).or(root);
+            next.map(|next| next.id).ok_or(Error::MakesNoRoots)
         };
         let edited = self.editor.apply(edit, |ours, draft| {
-            let id = subject_in(ours);
-            if id == root.id {
+            let id = subject_in(ours)?;
+            if let Some(root) = root.filter(|root| root.id == id) {
                 draft.next = ours.prepare(root.clone(), *force, draft.now)?;
                 draft.note("rotate", id, "requested");
             } else if !request_id.is_empty() && ours.requested(request_id).is_none() {
@@ -99,13 +102,13 @@ impl Rotations {
             Ok(())
         });
         let edited = edited.await?;
-        self.planner.after(&edited, subject_in(&edited.before.authorities), *dry_run).await
+        self.planner.after(&edited, subject_in(&edited.before.authorities)?, *dry_run).await
     }
 
     async fn compromise(
         &self,
         edit: Edit<'_>,
-        spare: &Authority,
+        spare: Option<&Authority>,
         request: &Rotate,
     ) -> Result<Rotation, Error> {
         let Rotate { request_id, compromised, dry_run, .. } = request;
@@ -121,7 +124,7 @@ impl Rotations {
         let is_kept_fresh = self.renewals.kept_fresh().await?;
         let edited = self.editor.apply(edit, |ours, draft| {
             let leaked = meant(ours);
-            draft.next = ours.compromise(&leaked, spare.clone(), draft.now)?;
+            draft.next = ours.compromise(&leaked, spare.cloned(), draft.now)?;
             for id in newly_compromised(ours, &draft.next) {
                 let is_leaked = leaked.contains(&id);
                 let reason =

@@ -195,8 +195,13 @@ impl Mirror {
 
     fn update_health(&self) {
         self.can_issue.send_if_modified(|could| {
-            let can =
-                self.is_working() && !self.journal.store.disk().is_some_and(Disk::is_in_reserve);
+            let (state, signing) = (self.state(), &self.repair.signing);
+            let can_sign = !state.authorities.is_vacant()
+                && !signing.awaits_issuer(&state.authorities)
+                && signing.failure(state.authorities.active().id).is_none();
+            let can = can_sign
+                && self.is_working()
+                && !self.journal.store.disk().is_some_and(Disk::is_in_reserve);
             std::mem::replace(could, can) != can
         });
     }

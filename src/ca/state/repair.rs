@@ -52,9 +52,10 @@ impl Repair {
     /// `control` with all that `copy` has and it lacks.
     pub async fn merge(&self, control: Control, copy: &RecoveryCopy) -> Result<Control, Error> {
         let Control { head, roots, tokens: Tokens { mut live, mut deleted } } = control;
-        let (spare, now) = (self.signing.new_root().await?, self.clock.now());
-        let authorities = roots.authorities.merge(&copy.roots.authorities, spare.authority, now)?;
-        let keys = roots.keys.iter().chain(copy.roots.keys.iter()).chain([&spare.key]);
+        let (spare, now) = (self.signing.spare_root().await?, self.clock.now());
+        let (spare, key) = spare.map(|spare| (spare.authority, spare.key)).unzip();
+        let authorities = roots.authorities.merge(&copy.roots.authorities, spare, now)?;
+        let keys = roots.keys.iter().chain(copy.roots.keys.iter()).chain(&key);
 
         let mut all_deleted: HashSet<TokenId> = deleted.iter().copied().collect();
         deleted.extend(copy.deleted_tokens.iter().filter(|id| all_deleted.insert(**id)));

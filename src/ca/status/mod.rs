@@ -2,12 +2,14 @@
 
 mod disk;
 mod forecast;
+mod keys;
 mod problems;
 mod report;
 mod survey;
 
 pub use self::{
     disk::DiskWatch,
+    keys::KeyWatch,
     report::{Monitor, Status},
     survey::Surveyor,
 };

@@ -3,12 +3,15 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::survey::Unreplaced;
-use crate::{ca::State, rotation::PublisherReport};
+use crate::{
+    ca::{Error, Settings, State},
+    rotation::PublisherReport,
+};
 
 /// A target that has only waited its turn for this long is stuck.
 const LONGEST_LAG: SignedDuration = SignedDuration::from_mins(10);
 
-pub fn of_roots(state: &State, publish_timeout: SignedDuration, now: Timestamp) -> Vec<String> {
+pub fn of_roots(state: &State, settings: &Settings, now: Timestamp) -> Vec<String> {
     let (ours, mut problems) = (&state.authorities, Vec::new());
     let (active, id) = (ours.active(), ours.active().id);
     if state.frozen {
@@ -30,12 +33,30 @@ pub fn of_roots(state: &State, publish_timeout: SignedDuration, now: Timestamp) 
         ));
     }
     match ours.prepared() {
-        None if active.is_intermediate() && now >= active.rotate_at() => problems.push(format!(
-            "the intermediate {id} ends at {}: import its successor, or a self-signed root takes over then",
-            active.not_after()
-        )),
-        Some(next) if next.confirmed_at.is_none() && !ours.can_vouch_for(next, now)
-            && now >= next.prepared_at + publish_timeout =>
+        None if settings.await_issuer && ours.is_stalled(now) => {
+            problems.push(Error::AwaitingIssuer.to_string());
+        }
+        None if ours.needs_successor(now)
+            || (settings.await_issuer && now >= active.rotate_at()) =>
+        {
+            let (end, role) = (
+                active.not_after(),
+                if active.is_intermediate() { "intermediate" } else { "root" },
+            );
+            let then = if settings.await_issuer {
+                "issuing stops"
+            } else {
+                "a self-signed root takes over"
+            };
+            problems.push(format!(
+                "the {role} {id} ends at {end}, and {then} then: run `service-ca csr --out ca.csr`, have \
+                 that signed, and import its successor with `service-ca import --cert signed.crt --cert root.crt`"
+            ));
+        }
+        Some(next)
+            if next.confirmed_at.is_none()
+                && !ours.can_vouch_for(next, now)
+                && now >= next.prepared_at + settings.publish_timeout =>
         {
             problems.push(format!(
                 "the rotation to {} has no cross-certificate and waits for every target: mend them, or force it",

@@ -2,7 +2,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{DiskWatch, Surveyor, forecast, problems, survey::Unreplaced};
+use super::{DiskWatch, KeyWatch, Surveyor, forecast, problems, survey::Unreplaced};
 use crate::{
     ca::{
         Admission, Error, Mirror, Operation, Rotation, Session, Settings, State,
@@ -26,6 +26,7 @@ pub struct Monitor {
     pub(in crate::ca) planner: Planner,
     pub(in crate::ca) surveyor: Surveyor,
     pub(in crate::ca) disk: DiskWatch,
+    pub(in crate::ca) keys: KeyWatch,
     pub(in crate::ca) settings: Arc<Settings>,
     pub(in crate::ca) started_at: Timestamp,
 }
@@ -66,10 +67,10 @@ impl Monitor {
         self.assemble(false).await
     }
 
-    /// Watches the disk, and counts certificates when asked, for ever.
+    /// Watches the disk and the keys, and counts certificates when asked, for ever.
     pub(in crate::ca) async fn run(&self) {
         let surveys = self.surveyor.run(&self.store, &self.mirror, &self.planner.clock);
-        tokio::join!(self.disk.run(&self.store), surveys);
+        tokio::join!(self.disk.run(&self.store), self.keys.run(&self.mirror), surveys);
     }
 
     async fn assemble(&self, is_for_a_person: bool) -> Status {
@@ -98,7 +99,8 @@ impl Monitor {
         let store_problem = store_failure.as_ref().map(Error::to_string);
         let mut problems = Vec::from_iter(store_problem.or(survey_failure));
         problems.extend(disk.and_then(|disk| self.disk.problem(disk)));
-        problems.extend(problems::of_roots(&state, self.settings.publish_timeout, time));
+        problems.extend(self.keys.problems(&state));
+        problems.extend(problems::of_roots(&state, &self.settings, time));
         problems.extend(problems::of_certificates(&unreplaced));
         match &state.halted {
             Some(halt) => problems.push(halt.to_string()),

@@ -39,6 +39,8 @@ pub struct Unreplaced {
     pub old_root: Sample,
     /// Those of `old_root` whose authority is compromised.
     pub compromised: u64,
+    /// Those of `old_root` that were ordered over ACME.
+    pub acme: u64,
 }
 
 pub struct Survey {
@@ -124,6 +126,7 @@ async fn survey(store: &Store, ours: &Authorities, now: Timestamp) -> Result<Unr
         }
         if now <= end && is_old(authority) {
             found.compromised += u64::from(is_compromised);
+            found.acme += u64::from(record.acme_account.is_some());
             found.old_root.add(Described::new(record.clone(), ours, now));
         }
         // A pod's certificate is meant to lapse with the pod.

@@ -14,13 +14,13 @@ pub use self::reset_admin::{ResetAdminArgs, reset_admin};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Restore(restore::Args),
+    Restore(Box<restore::Args>),
     Compact(compact::Args),
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Restore(args) => restore::run(args).await?,
+        Command::Restore(args) => restore::run(*args).await?,
         Command::Compact(args) => compact::run(args).await?,
     }
     Ok(ExitCode::SUCCESS)

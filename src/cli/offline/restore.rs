@@ -8,8 +8,10 @@ use crate::{
     ca::{AdminToken, Clock},
     cli::{
         passphrase::{self, PassphraseArgs},
+        pkcs11::Pkcs11Args,
         storage::StorageArgs,
     },
+    keys::SignerError,
     store::{Backup, StoreError},
 };
 
@@ -35,16 +37,19 @@ pub struct Args {
     #[command(flatten)]
     storage: StorageArgs,
     #[command(flatten)]
+    pkcs11: Pkcs11Args,
+    #[command(flatten)]
     pod: PodArgs,
 }
 
-pub async fn run(Args { file, passphrase, storage, pod }: Args) -> Result<()> {
+pub async fn run(Args { file, passphrase, storage, pkcs11, pod }: Args) -> Result<()> {
     let location = storage.location()?;
     if location.holds_ca().await? {
         bail!(StoreError::Occupied(location.to_string()));
     }
     let (passphrase, input) = passphrase.read_with(&file)?;
     let backup = Backup::open(input, passphrase).await.context(UNCHANGED)?;
+    check_keys(&backup, &pkcs11).await.context(UNCHANGED)?;
     let taken_at = backup.created_at;
 
     let progress = ProgressBar::new_spinner();
@@ -68,5 +73,20 @@ pub async fn run(Args { file, passphrase, storage, pod }: Args) -> Result<()> {
          The admin token is in {}.",
         token_file.display()
     );
+    Ok(())
+}
+
+/// A backup only refers to the keys in a token, so each must sign before it is trusted to be there.
+async fn check_keys(backup: &Backup, pkcs11: &Pkcs11Args) -> Result<()> {
+    let signer = pkcs11.signer(false)?;
+    for (key, is_vital) in backup.token_keys()? {
+        match signer.sign(&key, b"service-ca asks whether this key signs").await {
+            Ok(_) => {}
+            Err(error @ SignerError::Missing(_)) if !is_vital => {
+                eprintln!("warning: {error}, which signs no new certificates")
+            }
+            Err(error) => return Err(error).context("the backup holds only a reference to a key"),
+        }
+    }
     Ok(())
 }

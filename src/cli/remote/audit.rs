@@ -29,7 +29,8 @@ pub struct Args {
     #[arg(long, value_parser = [
         "issue", "renew", "revoke", "read", "authenticate", "create-token", "update-token",
         "roll-token", "delete-token", "create-ca", "rotate", "import", "confirm", "switch", "abort",
-        "retire", "compromise", "backup", "resume-writes", "restore",
+        "retire", "compromise", "backup", "resume-writes", "restore", "acme-account", "validate",
+        "create-request", "drop-request", "destroy-key",
     ])]
     action: Option<String>,
     /// Only refused requests. Use --refused=false for only successful ones

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     connection::{ConnectionArgs, call, explain},
-    output::{OutputArgs, print_json, remark, say},
+    output::{OutputArgs, print_json, remark, say, warn},
 };
 use crate::{
     api::CreateBackupRequest,
@@ -115,6 +115,7 @@ async fn download(
     let style = ProgressStyle::with_template("{bar:32} {human_pos} of {human_len} records")?;
     let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
     while let Some(piece) = stream.message().await.map_err(explain).context(INCOMPLETE)? {
+        bar.suspend(|| warn(&piece.warnings));
         out.write_all(&piece.chunk).context(INCOMPLETE)?;
         bar.set_length(piece.total_records.max(piece.records));
         bar.set_position(piece.records);

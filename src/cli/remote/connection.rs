@@ -2,12 +2,13 @@
 
 use std::{fs, path::PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use tonic::{Code, Response, Status};
 
 use super::output::plain;
 use crate::{
-    cli::storage::DEFAULT_DATA_DIR,
+    api::AuthorityRequest,
+    cli::{mailbox::Mailbox, storage::DEFAULT_DATA_DIR},
     client::{Client, Connection, Error},
 };
 
@@ -47,9 +48,23 @@ impl ConnectionArgs {
     /// A client for the methods that need no token.
     pub fn anonymous(&self) -> Result<Client> {
         let ca_file = self.ca_file.clone().unwrap_or_else(|| self.data_dir.join("ca.crt"));
-        let servers =
-            if self.server.is_empty() { &[self.local_address()][..] } else { &self.server };
-        Ok(Client::new(servers, ca_file)?)
+        if !self.server.is_empty() {
+            return Ok(Client::new(&self.server, ca_file)?);
+        }
+        if let Some((mailbox, _)) = self.waiting_server() {
+            bail!(mailbox.advice());
+        }
+        let client = Client::new([self.local_address()], ca_file)?;
+        Ok(match fs::read_to_string(self.data_dir.join("server-name")) {
+            Ok(name) => client.expecting(&name.trim().to_owned().try_into()?),
+            Err(_) => client,
+        })
+    }
+
+    /// The way to a server on this machine that has no issuer, and the request that it waits on.
+    pub fn waiting_server(&self) -> Option<(Mailbox, AuthorityRequest)> {
+        let mailbox = Mailbox::new(&self.data_dir);
+        mailbox.awaited().filter(|_| self.server.is_empty()).map(|request| (mailbox, request))
     }
 
     fn local_address(&self) -> String {

@@ -1,9 +1,11 @@
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,
+    time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use tokio::time::{sleep, timeout};
 use zeroize::Zeroizing;
 
 use super::{
@@ -12,9 +14,10 @@ use super::{
     rotation::{RotationArgs, plan, progress, wait},
 };
 use crate::{
-    api::ImportAuthorityRequest,
+    api::{ImportAuthorityRequest, ImportAuthorityResponse},
     cli::passphrase::PassphraseArgs,
     client::source::Source,
+    keys::Pkcs11Uri,
     pki::{self, Certificate, Crl, PrivateKey, UnlockError, chain_pem},
 };
 
@@ -23,13 +26,16 @@ use crate::{
 #[command(after_help = "Examples:
   service-ca import --cert ca.crt --key ca.key --crl ca.crl --dry-run
   service-ca import --cert intermediate.crt --cert root.crt --key intermediate.key --wait
+  service-ca import --cert signed.crt --cert root.crt
+  service-ca import --cert ca.crt --key 'pkcs11:token=ca;object=NAME'
   service-ca import --cert ca.pfx --passphrase-file pass
   service-ca import --cert old-root.crt --trust-only")]
 pub struct Args {
     /// The CA's certificate and its chain, as PEM, DER, .p7b or .pfx. May be repeated
     #[arg(long, value_name = "FILE", required = true)]
     cert: Vec<PathBuf>,
-    /// The CA's private key, which may be encrypted [default: the key in a --cert file]
+    /// The CA's private key: a file, which may be encrypted, or a pkcs11: URI in the server's token
+    /// [default: the key in a --cert file, or else the one that `service-ca csr` made]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     /// The CA's latest revocation list (CRL), in PEM or DER, so that revoked certificates stay
@@ -53,8 +59,11 @@ pub struct Args {
     connection: ConnectionArgs,
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    let client = args.connection.client()?;
+pub async fn run(mut args: Args) -> Result<()> {
+    let uri = args.key.as_ref().and_then(|key| key.to_str()).filter(|key| Pkcs11Uri::is_one(key));
+    let private_key_uri =
+        uri.map(Pkcs11Uri::of_key).transpose().context("--key")?.map(|it| it.to_string());
+    args.key.take_if(|_| private_key_uri.is_some());
     let (certificate_pem, key) = read(&args).await?;
     let mut crl_pem = String::new();
     for path in &args.crl {
@@ -67,15 +76,13 @@ pub async fn run(args: Args) -> Result<()> {
         allow_dropped_root: args.allow_dropped_root,
         certificate_pem,
         private_key_pem: key.as_deref().cloned().unwrap_or_default(),
+        private_key_uri: private_key_uri.unwrap_or_default(),
         trust_only: args.trust_only,
         request_id: args.rotation.request_id()?,
         force: args.rotation.force,
         dry_run: args.rotation.dry_run,
     };
-    let mut imported = call(&client, request, |server, request| async move {
-        server.authorities_api().import_authority(request).await
-    })
-    .await?;
+    let mut imported = send(&args.connection, request).await?;
     warn(&imported.warnings);
 
     let json = args.output.is_json();
@@ -88,12 +95,39 @@ pub async fn run(args: Args) -> Result<()> {
         imported.rotation.iter().flat_map(plan).try_for_each(say)?;
     }
     if let Some(rotation) = imported.rotation.take_if(|_| args.rotation.wait) {
-        imported.rotation = Some(wait(&client, rotation).await?);
+        imported.rotation = Some(wait(&args.connection.client()?, rotation).await?);
     }
     if json {
         return Ok(print_json(&imported)?);
     }
     Ok(imported.rotation.iter().map(progress).try_for_each(say)?)
+}
+
+async fn send(
+    connection: &ConnectionArgs,
+    request: ImportAuthorityRequest,
+) -> Result<ImportAuthorityResponse> {
+    let Some((mailbox, _)) = connection.waiting_server() else {
+        return call(&connection.client()?, request, |server, request| async move {
+            server.authorities_api().import_authority(request).await
+        })
+        .await;
+    };
+    ensure!(
+        request.private_key_pem.is_empty(),
+        "a server that waits for its issuer takes no key file, which would have to lie on its disk \
+unsealed: have the request from `service-ca csr` signed, or start it with --initial-cert"
+    );
+    let imported = mailbox.send(&request).await?;
+    // So that the next command finds it open.
+    let is_open = async || Some(connection.client().ok()?.connect().await.is_ok());
+    let opening = async {
+        while !request.dry_run && !request.trust_only && is_open().await != Some(true) {
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let _ = timeout(Duration::from_secs(15), opening).await;
+    Ok(imported)
 }
 
 /// The certificates and the key as PEM. A key that is not needed never leaves this machine.
@@ -117,10 +151,6 @@ async fn read(args: &Args) -> Result<(String, Option<Zeroizing<String>>)> {
         let file = open(&source, pki::unlock, &mut passphrase).await?;
         key = Some(PrivateKey::parse(&file).map_err(|cause| source.unusable(cause))?);
     }
-    ensure!(
-        key.is_some() || args.trust_only,
-        "none of the files holds a private key: give it with --key, or add --trust-only"
-    );
     Ok((chain_pem(&certificates), key.map(|key| key.to_pem())))
 }
 

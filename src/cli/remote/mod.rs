@@ -5,6 +5,7 @@ mod audit;
 mod backup;
 mod bundle;
 mod connection;
+mod csr;
 mod doctor;
 mod files;
 mod import;
@@ -34,6 +35,7 @@ pub enum Command {
     Revoke(revoke::Args),
     Bundle(bundle::Args),
     Rotate(rotate::Args),
+    Csr(csr::Args),
     Import(import::Args),
     Retire(retire::Args),
     Token(token::Args),
@@ -54,6 +56,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Revoke(args) => revoke::run(args).await?,
         Command::Bundle(args) => bundle::run(args).await?,
         Command::Rotate(args) => rotate::run(args).await?,
+        Command::Csr(args) => csr::run(args).await?,
         Command::Import(args) => import::run(args).await?,
         Command::Retire(args) => retire::run(args).await?,
         Command::Backup(args) => backup::run(args).await?,

@@ -8,7 +8,8 @@ use super::{
 };
 use crate::api::RetireAuthorityRequest;
 
-/// Remove a replaced or trust-only root from the CA bundle, and destroy its private key
+/// Remove a replaced or trust-only root from the CA bundle, and destroy its key unless that is
+/// in a token
 #[derive(clap::Args)]
 #[command(after_help = "\
 A replaced root retires by itself once nothing needs it. `service-ca status` shows the ids.
@@ -22,6 +23,10 @@ pub struct Args {
     /// Retire it even if unexpired certificates still depend on it
     #[arg(long)]
     force: bool,
+    /// Also destroy its key in the PKCS#11 token. No backup can bring that back
+    #[arg(long)]
+    destroy_key: bool,
+
     /// Show which certificates depend on it, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -33,8 +38,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut authorities = connect(&args.connection.client()?).await?.authorities_api();
-    let Args { id, force, dry_run, .. } = args;
-    let request = RetireAuthorityRequest { authority_id: id.clone(), force, dry_run };
+    let Args { id, force, destroy_key, dry_run, .. } = args;
+    let request = RetireAuthorityRequest { authority_id: id.clone(), force, destroy_key, dry_run };
     let retired = match authorities.retire_authority(request.clone()).await {
         Ok(retired) => retired.into_inner(),
         Err(refusal) => {

@@ -46,6 +46,10 @@ fn describe(status: &GetStatusResponse) -> Vec<String> {
             status.authorities.iter().map(|authority| authority_row(authority, now)),
         ),
     ];
+    let in_token = status.authorities.iter().filter(|it| !it.key_uri.is_empty());
+    let in_token =
+        Vec::from_iter(in_token.map(|it| format!("The key of {} is {}", it.id, it.key_uri)));
+    sections.extend(Some(in_token).filter(|lines| !lines.is_empty()));
     if let Some(rotation) = &status.rotation {
         let warnings = rotation.warnings.iter().map(|warning| format!("warning: {warning}"));
         sections.push([progress(rotation)].into_iter().chain(warnings).collect());
@@ -61,6 +65,10 @@ fn describe(status: &GetStatusResponse) -> Vec<String> {
                 [vec![title.into()], sample(shown, count.max(certificates.len() as u64))].concat(),
             );
         }
+    }
+    if status.old_root_acme_count > 0 {
+        let count = status.old_root_acme_count;
+        sections.push(vec![format!("ACME holders still on an old root: {count}")]);
     }
     for (title, items) in
         [("Warnings:", &status.warnings), ("A person is needed:", &status.problems)]

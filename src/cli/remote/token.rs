@@ -55,6 +55,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   service-ca token create shop --allow '*.shop.svc' --allow 10.0.0.0/8 > shop.token
+  service-ca token create caddy --allow '*.example.com' --acme
   service-ca token create review --role auditor --lifetime 30d
   service-ca token create ci --allow '*.ci.example.com' --rate 100/1h")]
 struct CreateArgs {
@@ -74,6 +75,10 @@ struct CreateArgs {
     /// Allow the token to request TLS client certificates
     #[arg(long)]
     allow_client_auth: bool,
+    /// Also print a key id and an HMAC key, which bind ACME accounts to this token
+    #[arg(long)]
+    acme: bool,
+
     /// What the token may do: a requester gets certificates for its allowed names, an auditor reads
     /// everything, and an admin can do everything
     #[arg(long, value_enum, default_value = "requester")]
@@ -107,6 +112,7 @@ async fn create(args: CreateArgs) -> Result<()> {
     let request = CreateTokenRequest {
         name: args.name,
         role: role.into(),
+        acme: args.acme,
         allowed_names: args.allow,
         allowed_subjects: args.allow_subject,
         allowed_uris: args.allow_uri,
@@ -122,7 +128,17 @@ async fn create(args: CreateArgs) -> Result<()> {
     }
     let name = created.token.unwrap_or_default().name;
     remark(format_args!("Made the token {name}. Its secret is shown only this once."));
-    Ok(say(created.secret)?)
+    print_secrets(&created.secret, &created.acme_key_id, &created.acme_hmac_key)
+}
+
+/// The bearer secret has the first line to itself.
+fn print_secrets(secret: &str, acme_key_id: &str, acme_hmac_key: &str) -> Result<()> {
+    say(secret)?;
+    if !acme_key_id.is_empty() {
+        say(format_args!("acme_key_id={acme_key_id}"))?;
+        say(format_args!("acme_hmac_key={acme_hmac_key}"))?;
+    }
+    Ok(())
 }
 
 /// List the tokens, without their secrets
@@ -163,6 +179,7 @@ fn print_table(tokens: &[Token]) -> Result<()> {
                         .concat()
                         .join(", ")
                         + client_auth
+                        + if token.acme { " (also over ACME)" } else { "" }
                 }
             },
         ]
@@ -263,7 +280,7 @@ async fn roll(args: RollArgs) -> Result<()> {
         None => "has stopped working".into(),
     };
     remark(format_args!("The new secret of {name} is shown only this once. The old one {old}."));
-    Ok(say(rolled.secret)?)
+    print_secrets(&rolled.secret, &rolled.acme_key_id, &rolled.acme_hmac_key)
 }
 
 /// Delete a token. Its certificates stay valid

@@ -1,21 +1,30 @@
 //! The flags of `serve`, and the settings that they make.
 
 use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use jiff::SignedDuration;
 
-use super::{cert_manager::CertManagerArgs, logging};
+use super::{
+    acme::AcmeArgs,
+    cert_manager::CertManagerArgs,
+    logging,
+    values::{address, base_url, domain, lifetime},
+};
 use crate::{
     ca,
-    cli::{names::namespace, storage::StorageArgs},
+    cli::{names::namespace, pkcs11::Pkcs11Args, storage::StorageArgs},
     cluster,
-    pki::{KeyAlgorithm, Name, Names, format_duration, parse_duration},
-    policy::{MIN_LIFETIME, Pattern, Rate, TrustDomain},
+    keys::Signer,
+    pki::{
+        AuthorityId, CaProfile, KeyAlgorithm, Name, Names, Subject, format_duration, parse_duration,
+    },
+    policy::{Pattern, Rate, TrustDomain},
 };
 
 const DEFAULT_NAMESPACE: &str = "service-ca";
@@ -51,9 +60,14 @@ pub struct Args {
     #[arg(default_value = "127.0.0.1:8080", value_parser = address)]
     pub http_listen: SocketAddr,
 
-    /// More names or addresses for the certificate of the gRPC server
+    /// More names or addresses for the certificate of the gRPC and ACME servers
     #[arg(long, env = "SERVICE_CA_SERVER_NAME", value_name = "NAME,...", value_delimiter = ',')]
     pub server_name: Vec<Name>,
+
+    /// Where others reach the HTTP port, such as http://ca.example.com:8080. Certificates then name
+    /// their CRL and their issuer's certificate under it
+    #[arg(long, env = "SERVICE_CA_PUBLIC_URL", value_name = "URL", value_parser = base_url)]
+    pub public_url: Option<String>,
 
     /// How to write the log, which goes to standard error
     #[arg(long, env = "SERVICE_CA_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
@@ -72,6 +86,28 @@ pub struct Args {
     #[arg(long, env = "SERVICE_CA_CA_KEY_ALGORITHM", value_name = "ALGORITHM")]
     #[arg(default_value = "ecdsa-p256", help_heading = ROOTS)]
     pub ca_key_algorithm: KeyAlgorithm,
+
+    /// The subject of new roots, such as 'CN=Example Services,O=Example'. Each gets its own suffix
+    #[arg(long, env = "SERVICE_CA_CA_SUBJECT", value_name = "DN", help_heading = ROOTS)]
+    pub ca_subject: Option<Subject>,
+
+    /// The only domains and networks that new roots may vouch for, such as example.com,10.0.0.0/8
+    #[arg(long, env = "SERVICE_CA_CA_PERMITTED_NAMES", value_name = "PATTERN,...")]
+    #[arg(value_delimiter = ',', help_heading = ROOTS)]
+    pub ca_permitted_names: Vec<Pattern>,
+
+    /// Never make a root. An empty store writes ca.csr, and waits for `service-ca import`
+    #[arg(long, env = "SERVICE_CA_AWAIT_ISSUER", help_heading = ROOTS)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub await_issuer: bool,
+
+    #[command(flatten, next_help_heading = ROOTS)]
+    pub pkcs11: Pkcs11Args,
+
+    /// With --pkcs11, where new keys are made. To leave the token, set it to sealed and rotate
+    #[arg(long, env = "SERVICE_CA_NEW_KEYS", value_name = "PLACE", default_value = "token")]
+    #[arg(help_heading = ROOTS)]
+    new_keys: NewKeys,
 
     /// How long to wait after a new root has been published everywhere, before it signs
     #[arg(long, env = "SERVICE_CA_PROPAGATION_DELAY", value_name = "DURATION")]
@@ -187,6 +223,9 @@ pub struct Args {
     #[command(flatten, next_help_heading = "cert-manager's API")]
     pub cert_manager: CertManagerArgs,
 
+    #[command(flatten, next_help_heading = "ACME")]
+    pub acme: AcmeArgs,
+
     #[command(flatten, next_help_heading = STORAGE)]
     pub storage: StorageArgs,
 
@@ -202,12 +241,19 @@ pub struct Args {
     pub recover_authorities: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum NewKeys {
+    Token,
+    Sealed,
+}
+
 impl Args {
     /// Refuses flags that contradict each other. Reads no file.
     pub fn check(&self) -> Result<()> {
         for (flag, lifetime) in [
             ("--default-lifetime", self.default_lifetime),
             ("--secret-lifetime", self.secret_lifetime),
+            ("--acme-lifetime", self.acme.acme_lifetime),
         ] {
             if let Some(lifetime) = lifetime.filter(|lifetime| *lifetime > self.max_lifetime) {
                 let (asked, most) = (format_duration(lifetime), format_duration(self.max_lifetime));
@@ -219,7 +265,37 @@ impl Args {
             "--listen and --http-listen are both {}",
             self.listen
         );
-        self.endpoint_names(None).map(drop)
+        if let Some(acme) = self.acme.acme_listen.filter(|address| address.port() != 0) {
+            ensure!(
+                ![self.listen, self.http_listen].contains(&acme),
+                "--acme-listen needs a port of its own"
+            );
+        }
+        let in_token = self.pkcs11.pkcs11.is_some() && self.new_keys == NewKeys::Token;
+        ensure!(
+            !in_token || self.ca_key_algorithm != KeyAlgorithm::Ed25519,
+            "a key in a token is ecdsa-p256, ecdsa-p384 or RSA: change --ca-key-algorithm"
+        );
+        let profile = self.ca_profile();
+        let subject = profile.subject_for("root", AuthorityId([0; _]));
+        subject.context("--ca-subject, with 17 characters added to its common name")?;
+        let names = self.endpoint_names(None)?;
+        ensure!(
+            names.iter().any(|name| profile.permits(name)),
+            "--ca-permitted-names permits none of this server's own names ({names}): add one with --server-name"
+        );
+        self.signer().map(drop)
+    }
+
+    pub fn signer(&self) -> Result<Arc<dyn Signer>> {
+        self.pkcs11.signer(self.new_keys == NewKeys::Token)
+    }
+
+    fn ca_profile(&self) -> CaProfile {
+        let subject = self.ca_subject.clone().unwrap_or_default();
+        let mut profile = CaProfile { subject, ..CaProfile::default() };
+        self.ca_permitted_names.iter().for_each(|pattern| pattern.add_to(&mut profile));
+        profile
     }
 
     /// `cluster` is absent when the service runs without one.
@@ -227,6 +303,8 @@ impl Args {
         Ok(ca::Settings {
             ca_lifetime: self.ca_lifetime,
             ca_key_algorithm: self.ca_key_algorithm,
+            ca_profile: self.ca_profile(),
+            await_issuer: self.await_issuer,
             default_lifetime: self
                 .default_lifetime
                 .unwrap_or(DEFAULT_LIFETIME.min(self.max_lifetime)),
@@ -236,6 +314,7 @@ impl Args {
             ca_overlap: self.ca_overlap,
             retention: self.retention,
             endpoint_names: self.endpoint_names(cluster.map(|cluster| cluster.own().name()))?,
+            public_url: self.public_url.clone(),
             account_rate: self.account_rate,
             trust_domain: self.trust_domain.clone(),
             clustered: cluster.is_some(),
@@ -278,28 +357,10 @@ impl Args {
             names.push(name.parse().context("--cluster-domain")?);
         }
         let addresses = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), self.listen.ip()];
-        names.extend(addresses.into_iter().filter(|ip| !ip.is_unspecified()).map(Name::Ip));
+        let addresses = addresses.into_iter().chain(self.acme.acme_listen.map(|it| it.ip()));
+        names.extend(addresses.filter(|ip| !ip.is_unspecified()).map(Name::Ip));
         names.extend(self.server_name.iter().cloned());
         Names::new(names).context("--server-name")
-    }
-}
-
-fn address(text: &str) -> Result<SocketAddr> {
-    let address = text.trim().to_socket_addrs().ok().and_then(|mut found| found.next());
-    address.context("expected an address and a port, such as 127.0.0.1:8443 or [::]:8443")
-}
-
-fn lifetime(text: &str) -> Result<SignedDuration> {
-    let lifetime = parse_duration(text)?;
-    ensure!(lifetime >= MIN_LIFETIME, "the shortest lifetime is {}", format_duration(MIN_LIFETIME));
-    Ok(lifetime)
-}
-
-fn domain(text: &str) -> Result<String> {
-    let name: Name = text.parse()?;
-    match name {
-        Name::Dns(domain) if !name.is_wildcard() => Ok(domain),
-        _ => bail!("expected a domain such as cluster.local"),
     }
 }
 

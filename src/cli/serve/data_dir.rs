@@ -39,6 +39,7 @@ impl DataDir {
         let written = tokio::task::spawn_blocking(move || {
             this.write("ca.crt", ca.mirror.state().bundle.pem(), 0o644)?;
             this.write("address", &this.address, 0o644)?;
+            this.write_server_name(&ca)?;
             ca.tokens
                 .admin_secret()
                 .map_or(Ok(()), |secret| this.write("admin.token", &secret, 0o600))
@@ -65,14 +66,30 @@ impl DataDir {
     /// A command for a first certificate. It reads the token from its file, so it shows no secret.
     pub fn grpcurl_command(&self) -> String {
         let file = |name| shell_word(&self.path.join(name).to_string_lossy());
+        let name = fs::read_to_string(self.path.join("server-name"));
+        let authority = name.map(|name| format!("-authority {} ", name.trim())).unwrap_or_default();
         format!(
-            "grpcurl -cacert {} -H \"authorization: Bearer $(cat {})\" \
+            "grpcurl {authority}-cacert {} -H \"authorization: Bearer $(cat {})\" \
              -d '{{\"dns_names\": [\"web.shop.svc\"]}}' \
              {} serviceca.v1.CertificateService/IssueCertificate",
             file("ca.crt"),
             file("admin.token"),
             shell_word(&self.address),
         )
+    }
+
+    /// If name constraints keep the address out of our certificate, commands need a name that is in it.
+    fn write_server_name(&self, ca: &Ca) -> Result<()> {
+        let host = self.address.rsplit_once(':').and_then(|(host, _)| host.parse().ok());
+        let names = ca.mirror.state().authorities.active().permitted(ca.issuance.endpoint_names());
+        let names = names.filter(|names| host.is_some_and(|host| !names.contains(&host)));
+        match names.as_ref().and_then(|names| names.first()) {
+            Some(name) => self.write("server-name", &name.to_string().replace('*', "x"), 0o644),
+            None if self.path.join("server-name").exists() => {
+                Ok(fs::remove_file(self.path.join("server-name"))?)
+            }
+            None => Ok(()),
+        }
     }
 
     fn write(&self, name: &str, text: &str, mode: u32) -> Result<()> {

@@ -9,13 +9,15 @@ use zeroize::Zeroizing;
 use super::Args;
 use crate::{
     cli::passphrase,
-    pki::{Certificate, Crl, Imported, UnlockError, chain_pem, unlock, unlock_certificates},
+    pki::{
+        Certificate, Crl, Imported, PrivateKey, UnlockError, chain_pem, unlock, unlock_certificates,
+    },
 };
 
 /// What cert-manager and OpenShift put beside `tls.crt`.
 const CHAIN_FILES: [&str; 3] = ["ca.crt", "ca-bundle.crt", "intermediate-ca.crt"];
 
-pub fn read(certificate: &Path, args: &Args) -> Result<Imported> {
+pub fn read(certificate: &Path, args: &Args) -> Result<(Imported, PrivateKey)> {
     let passphrase =
         args.initial_passphrase_file.as_deref().map(passphrase::read_file).transpose()?;
     let open = |path: &Path, holds_key: bool| {

@@ -1,12 +1,15 @@
 //! `service-ca serve`: starts the parts in order, and stops them in order.
 
+mod acme;
 mod args;
+mod awaiting;
 mod cert_manager;
 mod data_dir;
 mod initial;
 pub mod logging;
 mod opening;
 mod progress;
+mod values;
 
 use std::{
     io::{self, Write},
@@ -33,7 +36,10 @@ use self::{
     logging::{Format, Log},
     progress::Progress,
 };
-use crate::{ca::Ca, cluster::Cluster, grpc, http, store::Location};
+use crate::{
+    ca::Ca, cli::mailbox::Mailbox, cluster::Cluster, grpc, http, store::Location,
+    tls::ServingCertificate,
+};
 
 /// Connections that the kernel holds for us. It lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 4096;
@@ -66,20 +72,29 @@ async fn serve(args: &Args) -> Result<()> {
     drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
 
     // Bound now, so that a port in use stops us before a CA is made. It listens once it can answer.
-    let grpc_socket = bind("--listen", args.listen)?;
+    let sockets = Sockets {
+        grpc: bind("--listen", args.listen)?,
+        acme: args.acme.acme_listen.map(|address| bind("--acme-listen", address)).transpose()?,
+    };
     let http_listener = bind("--http-listen", args.http_listen)?.listen(BACKLOG)?;
     info!(address = %http_listener.local_addr()?, "http listening");
     let http = AbortOnDropHandle::new(tokio::spawn(http::serve(http_listener, progress.watch())));
     select! {
-        outcome = open_and_operate(args, &location, grpc_socket, &progress, &stop) => outcome,
+        outcome = open_and_operate(args, &location, sockets, &progress, &stop) => outcome,
         _ = http => bail!("the HTTP server has stopped unasked"),
     }
+}
+
+/// Bound, and not yet listening.
+struct Sockets {
+    grpc: TcpSocket,
+    acme: Option<TcpSocket>,
 }
 
 async fn open_and_operate(
     args: &Args,
     location: &Location,
-    grpc_socket: TcpSocket,
+    sockets: Sockets,
     progress: &Progress,
     stop: &CancellationToken,
 ) -> Result<()> {
@@ -91,7 +106,7 @@ async fn open_and_operate(
     };
     progress.opened(ca.clone());
 
-    let outcome = operate(args, ca.clone(), cluster, grpc_socket, progress, stop).await;
+    let outcome = operate(args, ca.clone(), cluster, sockets, progress, stop).await;
     let closing = async {
         ca.admission.flush().await;
         store.close().await;
@@ -106,25 +121,27 @@ async fn operate(
     args: &Args,
     ca: Arc<Ca>,
     cluster: Option<Cluster>,
-    socket: TcpSocket,
+    sockets: Sockets,
     progress: &Progress,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let data_dir = DataDir::new(&args.storage.data_dir, socket.local_addr()?)?;
+    let data_dir = DataDir::new(&args.storage.data_dir, sockets.grpc.local_addr()?)?;
     data_dir.refresh(&ca).await;
-    let certificate = grpc::ServingCertificate::default();
-    let server = grpc::Server::new(ca.clone(), certificate.clone(), stop.clone())?;
+    let certificate = ServingCertificate::default();
+    let server = grpc::Server::new(ca.clone(), &certificate, stop.clone())?;
 
     // These go on until the calls have drained.
     let mut upkeep = JoinSet::new();
     upkeep.spawn({
         let (ca, certificate, data_dir) = (ca.clone(), certificate.clone(), data_dir.clone());
+        let (mailbox, awaits) = (Mailbox::new(&args.storage.data_dir), args.await_issuer);
         async move {
             select! {
-                () = ca.run() => {}
-                () = certificate.keep_renewed(&ca.endpoint) => {}
-                () = data_dir.follow(&ca) => {}
-            }
+                            () = ca.run() => {}
+                            () = certificate.keep_renewed(&ca.endpoint) => {}
+                            () = data_dir.follow(&ca) => {}
+            () = awaiting::follow(&mailbox, &ca), if awaits => {}
+                        }
         }
     });
     // These wind down by themselves when stopped.
@@ -141,7 +158,16 @@ async fn operate(
             () = certificate.issued(failed) => {}
             Some(ended) = parts.join_next() => return Ok(Some(ended)),
         }
-        let listener = socket.listen(BACKLOG).context("--listen")?;
+        if let Some(socket) = sockets.acme {
+            let listener = socket.listen(BACKLOG).context("--acme-listen")?;
+            info!(address = %listener.local_addr()?, "acme listening");
+            let settings = args.acme.settings(args.max_lifetime);
+            parts.spawn(
+                crate::acme::Server::new(ca.clone(), settings, &certificate, stop.clone())?
+                    .run(listener),
+            );
+        }
+        let listener = sockets.grpc.listen(BACKLOG).context("--listen")?;
         let (address, state) = (listener.local_addr()?, ca.mirror.state());
         parts.spawn(server.run(listener));
         progress.ready();

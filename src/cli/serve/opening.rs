@@ -5,12 +5,13 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use tracing::{info, warn};
 
-use super::{Args, Progress, initial};
+use super::{Args, Progress, awaiting, initial};
 use crate::{
-    ca::{self, Ca, Clock, Environment, Founding},
+    ca::{self, Ca, Clock, Environment, FirstIssuer, Founding},
+    cli::mailbox::Mailbox,
     cluster::{self, Cluster},
-    keys::SoftwareSigner,
-    store::{self, Location, RecoveryCopy, Store, StoreError},
+    keys::Signer,
+    store::{self, FirstRequest, Location, RecoveryCopy, Store, StoreError},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -38,14 +39,15 @@ pub async fn open(
             "the recovery Secret is useless without seal.key: keep that apart, with --seal-key-file"
         );
     }
-    let mut waited = false;
+    // One signer for all attempts, since it remembers a wrong PIN.
+    let (signer, mut first_issuer, mut waited) = (args.signer()?, None, false);
     loop {
-        let reason = match attempt(args, location, cluster).await {
+        let reason = match attempt(args, location, cluster, &signer, &mut first_issuer).await {
             Ok(Attempt::Opened(store, ca)) => return Ok((store, ca)),
             Ok(Attempt::Wait(reason)) if cluster.is_some_and(|it| it.own().in_pod()) => {
                 format!("{reason}. {POD_ADVICE}")
             }
-            Ok(Attempt::Wait(reason)) => reason,
+            Ok(Attempt::Wait(reason) | Attempt::Await(reason)) => reason,
             Err(error) => match error.downcast_ref() {
                 Some(StoreError::Unavailable(_))
                     if matches!(location, Location::Postgres { .. }) =>
@@ -54,6 +56,10 @@ pub async fn open(
                 }
                 // The `restore` that we waited for has not let go yet.
                 Some(StoreError::Locked { .. }) if waited => format!("{error:#}"),
+                // Ending would have a supervisor try a wrong PIN again and again.
+                _ if matches!(error.downcast_ref(), Some(ca::Error::Signer(_))) => {
+                    format!("{error:#}")
+                }
                 // In a pod the seal key comes from the API server.
                 _ if matches!(error.downcast_ref(), Some(cluster::Error::Api(_))) => {
                     format!("{error:#}")
@@ -70,9 +76,17 @@ pub async fn open(
 enum Attempt {
     Opened(Store, Arc<Ca>),
     Wait(String),
+    /// For `import`, and not for a change of flags.
+    Await(String),
 }
 
-async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) -> Result<Attempt> {
+async fn attempt(
+    args: &Args,
+    location: &Location,
+    cluster: Option<&Cluster>,
+    signer: &Arc<dyn Signer>,
+    first_issuer: &mut Option<FirstIssuer>,
+) -> Result<Attempt> {
     let empty = !location.holds_ca().await?;
     let mut founding = Founding::default();
     let mut recovery_copy = None;
@@ -99,7 +113,7 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
     let is_new = empty && recovery_copy.is_none();
     match args.initial_cert.first() {
         Some(path) if is_new => {
-            founding.imported = Some(initial::read(path, args)?);
+            founding.imported = Some(initial::read(path, args)?.into());
             let crls = args.initial_crl.as_deref().map(initial::read_crls).transpose()?;
             founding.crls = crls.unwrap_or_default();
         }
@@ -113,6 +127,27 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
         founding.recovered = Some(copy.context("cannot use the Secret service-ca-recovery")?);
     }
     args.storage.create_data_dir()?;
+    let (mailbox, settings) = (Mailbox::new(&args.storage.data_dir), args.ca_settings(cluster)?);
+    let mut unanswered = None;
+    if args.await_issuer && is_new && founding.imported.is_none() {
+        let issuer = match first_issuer {
+            Some(issuer) => issuer,
+            None => {
+                let opening = FirstIssuer::open(
+                    location,
+                    &seal_key,
+                    signer.clone(),
+                    settings.clone(),
+                    Clock::system(),
+                );
+                first_issuer.insert(opening.await?)
+            }
+        };
+        unanswered = awaiting::first(&mailbox, issuer, &mut founding).await?;
+        if unanswered.is_none() {
+            return Ok(Attempt::Await(mailbox.advice()));
+        }
+    }
     // On PostgreSQL the flag has only the recovery Secret to go by.
     if args.recover_authorities
         && (matches!(location, Location::Sled { .. }) || !args.recovery_secret)
@@ -123,12 +158,25 @@ async fn attempt(args: &Args, location: &Location, cluster: Option<&Cluster>) ->
     let environment = Environment {
         store: store.clone(),
         seal: seal_key,
-        signer: Arc::new(SoftwareSigner),
+        signer: signer.clone(),
         reviewer: cluster.map(Cluster::reviewer),
         clock: Clock::system(),
     };
-    let ca =
-        Ca::open(environment, args.ca_settings(cluster)?, founding).await.map_err(with_flag)?;
+    let ca = match Ca::open(environment, settings, founding).await {
+        Ok(ca) => ca,
+        Err(error) => {
+            store.close().await;
+            unanswered.ok_or_else(|| with_flag(error.clone()))?;
+            mailbox.reply(Err(error.to_string()));
+            return Ok(Attempt::Await(mailbox.advice()));
+        }
+    };
+    mailbox.withdraw();
+    if let Some(warnings) = unanswered {
+        awaiting::answer(&mailbox, ca.mirror.state().authorities.active().clone(), warnings);
+    }
+    // Another replica may have been first, and otherwise the next start tries again.
+    let _ = FirstRequest::discard(location, &store).await;
     Ok(Attempt::Opened(store, ca))
 }
 

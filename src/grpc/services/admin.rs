@@ -18,9 +18,17 @@ impl AdminService for Api {
     ) -> Answer<CreateTokenResponse> {
         let (session, request) = open(request)?;
         let new = self.audited(&session, Operation::CreateToken, parse::new_token(request)).await?;
-        let (secret, token) = self.ca.tokens.create(&session, new).await?;
+        let (secrets, token) = self.ca.tokens.create(&session, new).await?;
+        let (acme_key_id, acme_hmac_key) = render::acme_binding(&secrets, &token);
         let (warnings, token) = (self.ca.tokens.warnings(&token), Some(render::token(token)));
-        Ok(Response::new(CreateTokenResponse { secret: secret.as_str().into(), token, warnings }))
+        let secret = secrets.bearer.as_str().into();
+        Ok(Response::new(CreateTokenResponse {
+            secret,
+            token,
+            warnings,
+            acme_key_id,
+            acme_hmac_key,
+        }))
     }
 
     async fn update_token(
@@ -39,10 +47,11 @@ impl AdminService for Api {
         let (session, request) = open(request)?;
         let overlap = parse::duration("overlap", &request.overlap);
         let overlap = self.audited(&session, Operation::RollToken, overlap).await?;
-        let (secret, token) =
+        let (secrets, token) =
             self.ca.tokens.roll(&session, &request.name, overlap.unwrap_or_default()).await?;
-        let token = Some(render::token(token));
-        Ok(Response::new(RollTokenResponse { secret: secret.as_str().into(), token }))
+        let (acme_key_id, acme_hmac_key) = render::acme_binding(&secrets, &token);
+        let (secret, token) = (secrets.bearer.as_str().into(), Some(render::token(token)));
+        Ok(Response::new(RollTokenResponse { secret, token, acme_key_id, acme_hmac_key }))
     }
 
     async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {
@@ -95,12 +104,14 @@ impl AdminService for Api {
         let (session, request) = open(request)?;
         let chunks =
             self.ca.backups.create(&session, request.passphrase.into(), request.r#final).await?;
-        let responses = chunks.map(|chunk| {
+        let mut warnings = self.ca.backups.warnings();
+        let responses = chunks.map(move |chunk| {
             let chunk = chunk?;
             Ok(CreateBackupResponse {
                 chunk: chunk.bytes,
                 records: chunk.records,
                 total_records: chunk.total,
+                warnings: std::mem::take(&mut warnings),
             })
         });
         Ok(Response::new(responses.boxed()))

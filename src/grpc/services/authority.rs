@@ -5,7 +5,7 @@ use tonic::{Request, Response};
 use super::{Answer, Api, open};
 use crate::{
     api::{servers::authority_service_server::AuthorityService, *},
-    ca::{Import, Operation, Rotate},
+    ca::{Operation, Retire, Rotate},
     grpc::{parse, render},
 };
 
@@ -15,7 +15,7 @@ impl AuthorityService for Api {
         &self,
         _: Request<ListAuthoritiesRequest>,
     ) -> Answer<ListAuthoritiesResponse> {
-        let authorities = render::authorities(&self.ca.mirror.state().authorities);
+        let authorities = render::authorities(&self.ca.mirror.state());
         Ok(Response::new(ListAuthoritiesResponse { authorities }))
     }
 
@@ -40,22 +40,40 @@ impl AuthorityService for Api {
         request: Request<ImportAuthorityRequest>,
     ) -> Answer<ImportAuthorityResponse> {
         let (session, request) = open(request)?;
-        let import = Import {
-            certificates: request.certificate_pem.into(),
-            key: request.private_key_pem.into(),
-            crls: self.audited(&session, Operation::Import, parse::crls(&request.crl_pem)).await?,
-            allow_dropped_root: request.allow_dropped_root,
-            trust_only: request.trust_only,
-            request_id: request.request_id,
-            force: request.force,
-            dry_run: request.dry_run,
-        };
-        let outcome = self.ca.imports.import(&session, import).await?;
-        Ok(Response::new(ImportAuthorityResponse {
-            rotation: outcome.rotation.map(render::rotation),
-            warnings: outcome.warnings,
-            authorities: outcome.authorities.iter().map(render::authority).collect(),
-        }))
+        let import = self.audited(&session, Operation::Import, parse::import(request)).await?;
+        Ok(Response::new(render::imported(self.ca.imports.import(&session, import).await?)))
+    }
+
+    async fn create_authority_request(
+        &self,
+        request: Request<CreateAuthorityRequestRequest>,
+    ) -> Answer<CreateAuthorityRequestResponse> {
+        let (session, request) = open(request)?;
+        let subject = parse::optional("subject", request.subject.trim());
+        let subject = self.audited(&session, Operation::CreateRequest, subject).await?;
+        let request = Some(render::request(&self.ca.requests.create(&session, subject).await?));
+        Ok(Response::new(CreateAuthorityRequestResponse { request }))
+    }
+
+    async fn list_authority_requests(
+        &self,
+        request: Request<ListAuthorityRequestsRequest>,
+    ) -> Answer<ListAuthorityRequestsResponse> {
+        let (session, _) = open(request)?;
+        let requests = self.ca.requests.list(&session).await?.iter().map(render::request).collect();
+        Ok(Response::new(ListAuthorityRequestsResponse { requests }))
+    }
+
+    async fn delete_authority_request(
+        &self,
+        request: Request<DeleteAuthorityRequestRequest>,
+    ) -> Answer<DeleteAuthorityRequestResponse> {
+        let (session, request) = open(request)?;
+        let id = self
+            .audited(&session, Operation::DropRequest, parse::required("id", &request.id))
+            .await?;
+        self.ca.requests.discard(&session, id).await?;
+        Ok(Response::new(DeleteAuthorityRequestResponse {}))
     }
 
     async fn abort_rotation(
@@ -76,8 +94,12 @@ impl AuthorityService for Api {
         let (session, request) = open(request)?;
         let id = parse::required("authority_id", &request.authority_id);
         let id = self.audited(&session, Operation::Retire, id).await?;
-        let retirement =
-            self.ca.retirements.retire(&session, id, request.force, request.dry_run).await?;
+        let RetireAuthorityRequest { force, destroy_key, dry_run, .. } = request;
+        let retirement = self
+            .ca
+            .retirements
+            .retire(&session, Retire { id, force, destroy_key, dry_run })
+            .await?;
         Ok(Response::new(RetireAuthorityResponse {
             authority: Some(render::authority(&retirement.authority)),
             live_count: retirement.live.count,

@@ -52,6 +52,14 @@ impl Csr {
         Ok(pem::encode("CERTIFICATE REQUEST", request.der()))
     }
 
+    pub fn der(&self) -> &[u8] {
+        &self.der
+    }
+
+    pub fn to_pem(&self) -> String {
+        pem::encode("CERTIFICATE REQUEST", &self.der)
+    }
+
     pub fn public_key(&self) -> &PublicKey {
         &self.key
     }
@@ -59,6 +67,15 @@ impl Csr {
     /// Its DNS names and addresses, or else its common name, or else nothing.
     pub fn names(&self) -> Result<Vec<Name>, CsrNameError> {
         self.names.clone()
+    }
+
+    pub fn common_name(&self) -> Option<&str> {
+        self.common_name.as_deref()
+    }
+
+    /// Whether it asks for a name that is neither a DNS name nor an address.
+    pub fn has_other_names(&self) -> bool {
+        self.has_other_names
     }
 
     /// All that it asks for. `None` if that is not in strict DER.

@@ -11,14 +11,13 @@ use self::error::MAX_INTERMEDIATES;
 use super::signature::SignatureError;
 use super::{
     Bundle, Certificate, Identity, Instance, IssuerUrls, KeyAlgorithm, Name, Names, PrivateKey,
-    Serial, Unsigned, VerifyError, verify,
+    PublicKey, Serial, Unsigned, VerifyError, verify,
 };
 
 /// An existing CA that has been shown to sign certificates which verify.
 #[derive(Clone, Debug)]
 pub struct Imported {
     pub certificate: Certificate,
-    pub key: PrivateKey,
     /// What follows a leaf: the path up to but without the root, or OpenShift's `intermediate-ca.crt`.
     pub chain: Vec<Certificate>,
     /// What goes in the bundle: the root, then OpenShift's earlier keys of the same subject.
@@ -36,13 +35,28 @@ impl Imported {
         certificates: &[u8],
         key: Option<&[u8]>,
         now: Timestamp,
-    ) -> Result<Self, ImportError> {
+    ) -> Result<(Self, PrivateKey), ImportError> {
         let key = within_limit(key.unwrap_or(certificates))?;
         let file = read_certificates(certificates)?;
         let key = PrivateKey::parse(key)?;
-        let all = file.certificates();
+        let trial = Trial::new(file.certificates(), key.public_key(), now)?;
+        let signature = key.sign(trial.content())?;
+        Ok((trial.finish(&signature)?, key))
+    }
+}
 
-        let own = all.iter().filter(|each| each.public_key() == key.public_key());
+/// A CA that lacks only the proof that it can sign: a signature on a leaf that is thrown away.
+pub struct Trial {
+    imported: Imported,
+    /// From its certificate up to its root.
+    path: Vec<Certificate>,
+    leaf: Unsigned,
+    now: Timestamp,
+}
+
+impl Trial {
+    pub fn new(all: &[Certificate], key: &PublicKey, now: Timestamp) -> Result<Self, ImportError> {
+        let own = all.iter().filter(|each| each.public_key() == key);
         let first = || all.first().map(Certificate::subject).unwrap_or_default();
         let certificate = best(own, now).ok_or_else(|| ImportError::WrongKey(first()))?.clone();
         if !certificate.is_ca() {
@@ -78,43 +92,53 @@ impl Imported {
                 ));
             }
         }
-        let imported =
-            Self { certificate: certificate.clone(), key, chain, anchors, others, warnings };
-        imported.sign_trial_leaf(&path, now)?;
-        Ok(imported)
+        let leaf = trial_leaf(&certificate, &path, now)?;
+        Ok(Self {
+            imported: Imported { certificate, chain, anchors, others, warnings },
+            path,
+            leaf,
+            now,
+        })
     }
 
-    /// `path` starts with its certificate and ends with its root.
-    fn sign_trial_leaf(&self, path: &[Certificate], now: Timestamp) -> Result<(), ImportError> {
-        let anywhere = [Name::Dns("trial.invalid".to_owned()), Name::Ip([192, 0, 2, 1].into())];
-        let names = permitted_examples(path, anywhere).find_map(|name| Names::new([name]).ok());
-        let names = names.ok_or_else(|| {
-            let constrained = path.iter().find(|ca| ca.is_constrained());
-            let cause = "its name constraints, with those above it, permit no DNS name or address";
-            ImportError::Unfit(constrained.unwrap_or(&self.certificate).subject(), cause)
-        })?;
-        let key = PrivateKey::generate(KeyAlgorithm::default())?;
-        let leaf = Instance {
-            serial: Serial::generate(now)?,
-            key: key.public_key(),
-            not_before: now,
-            not_after: now,
-        };
-        let (identity, urls) = (Identity::server(names.clone()), IssuerUrls::default());
-        let mut chain =
-            vec![Unsigned::leaf(&self.certificate, &identity, &urls, &leaf)?.sign_with(&self.key)?];
+    /// The bytes to sign.
+    pub fn content(&self) -> &[u8] {
+        self.leaf.content()
+    }
+
+    pub fn finish(self, signature: &[u8]) -> Result<Imported, ImportError> {
+        let leaf = self.leaf.into_certificate(signature)?;
+        let (mut chain, mut below) = (vec![leaf.clone()], &self.imported.certificate);
         // One CA more each time, so that a failure shows which one is at fault.
-        let mut below = &self.certificate;
-        for ca in path {
-            verify(&chain, std::slice::from_ref(ca), names.first(), now).map_err(|error| {
-                let is_its_own = ca.is_constrained() || error == VerifyError::Untrusted;
-                ImportError::Trial(if is_its_own { ca } else { below }.subject(), error)
-            })?;
+        for ca in &self.path {
+            verify(&chain, std::slice::from_ref(ca), leaf.names().first(), self.now).map_err(
+                |error| {
+                    let is_its_own = ca.is_constrained() || error == VerifyError::Untrusted;
+                    ImportError::Trial(if is_its_own { ca } else { below }.subject(), error)
+                },
+            )?;
             chain.push(ca.clone());
             below = ca;
         }
-        Ok(())
+        Ok(self.imported)
     }
+}
+
+fn trial_leaf(
+    issuer: &Certificate,
+    path: &[Certificate],
+    now: Timestamp,
+) -> Result<Unsigned, ImportError> {
+    let anywhere = [Name::Dns("trial.invalid".to_owned()), Name::Ip([192, 0, 2, 1].into())];
+    let names = permitted_examples(path, anywhere).find_map(|name| Names::new([name]).ok());
+    let names = names.ok_or_else(|| {
+        let constrained = path.iter().find(|ca| ca.is_constrained());
+        let cause = "its name constraints, with those above it, permit no DNS name or address";
+        ImportError::Unfit(constrained.unwrap_or(issuer).subject(), cause)
+    })?;
+    let (key, serial) = (PrivateKey::generate(KeyAlgorithm::default())?, Serial::generate(now)?);
+    let leaf = Instance { serial, key: key.public_key(), not_before: now, not_after: now };
+    Ok(Unsigned::leaf(issuer, &Identity::server(names), &IssuerUrls::default(), &leaf)?)
 }
 
 /// Reads CA certificates that are only to be trusted, roots first. It warns of those left out.
@@ -149,7 +173,7 @@ pub fn read_roots(
     Ok((roots, warnings))
 }
 
-fn read_certificates(file: &[u8]) -> Result<Bundle, ImportError> {
+pub fn read_certificates(file: &[u8]) -> Result<Bundle, ImportError> {
     Ok(Bundle::new(Certificate::parse_all(within_limit(file)?)?))
 }
 

@@ -4,7 +4,7 @@ use super::*;
 use crate::pki::workshop::{CA, CORPORATE, Workshop};
 
 fn import(shop: &Workshop, files: &str) -> Result<Imported, ImportError> {
-    Imported::read(&shop.read(files), None, Timestamp::now())
+    Imported::read(&shop.read(files), None, Timestamp::now()).map(|(imported, _)| imported)
 }
 
 fn certificates(shop: &Workshop, files: &str) -> Vec<Certificate> {
@@ -29,7 +29,7 @@ fn a_chain_is_found_in_any_order_and_however_the_file_was_saved() {
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let indented = text.replace('\n', " \n    ");
     for file in [text.into_bytes(), windows.into_bytes(), utf16, indented.into_bytes()] {
-        let imported = Imported::read(&file, None, Timestamp::now()).unwrap();
+        let (imported, _) = Imported::read(&file, None, Timestamp::now()).unwrap();
         assert_eq!(imported.chain, certificates(&shop, "ca.crt policy.crt"));
         assert_eq!(imported.anchors, certificates(&shop, "root.crt"));
         assert_eq!(imported.others, certificates(&shop, "other.crt"));
@@ -53,7 +53,8 @@ fn an_old_root_in_der_that_signed_itself_with_sha1_is_accepted() {
     shop.run("openssl pkey -in key -outform DER -out key.der");
     shop.write("config", format!("[req]\ndistinguished_name=dn\n[dn]\n[ca]\n{CA}"));
     shop.run("openssl req -x509 -config config -extensions ca -sha1 -key key -subj /CN=old -outform DER -out der");
-    let imported = Imported::read(&shop.read("der"), Some(&shop.read("key.der")), Timestamp::now());
+    let imported = Imported::read(&shop.read("der"), Some(&shop.read("key.der")), Timestamp::now())
+        .map(|it| it.0);
     let Imported { chain, anchors, .. } = imported.unwrap();
     assert_eq!((chain, anchors), (Vec::new(), certificates(&shop, "der")));
 }

@@ -11,8 +11,8 @@ use rcgen::{CertificateParams, KeyIdMethod, PublicKeyData, SignatureAlgorithm, S
 
 use super::public_key::KeyKind;
 use super::{
-    Certificate, Content, CryptoError, Identity, Instance, IssuerUrls, PrivateKey, PublicKey,
-    Revocations, Revoked, der, template,
+    CaProfile, Certificate, Content, CryptoError, Identity, Instance, IssuerUrls, PrivateKey,
+    PublicKey, Revocations, Revoked, Subject, der, template,
 };
 
 pub struct Unsigned {
@@ -53,12 +53,27 @@ impl Unsigned {
     /// To be signed by `key` itself.
     pub fn root(
         key: &PublicKey,
+        profile: &CaProfile,
         now: Timestamp,
         lifetime: SignedDuration,
     ) -> Result<Self, CryptoError> {
         let end = now.checked_add(lifetime).map_err(|_| CryptoError)?;
-        let draft = template::root(key, now, end)?.self_signed(&Blank::like(key)?)?;
-        let (fields, algorithm) = with_fields(draft.der(), &[(KEY, key.der())])?;
+        let draft = template::root(key, profile, now, end)?.self_signed(&Blank::like(key)?)?;
+        let subject = profile.root_subject(key)?.der()?;
+        let originals = [(ISSUER, &subject[..]), (SUBJECT, &subject), (KEY, key.der())];
+        let (fields, algorithm) = with_fields(draft.der(), &originals)?;
+        Ok(Self::new(&fields, algorithm))
+    }
+
+    /// A request for a CA's certificate, to be signed by `key` itself.
+    pub fn request(
+        key: &PublicKey,
+        subject: &Subject,
+        profile: &CaProfile,
+    ) -> Result<Self, CryptoError> {
+        let draft = template::authority_request(profile)?.serialize_request(&Blank::like(key)?)?;
+        let originals = [(REQUEST_SUBJECT, &subject.der()?[..]), (REQUEST_KEY, key.der())];
+        let (fields, algorithm) = with_fields(draft.der(), &originals)?;
         Ok(Self::new(&fields, algorithm))
     }
 
@@ -93,7 +108,7 @@ impl Unsigned {
         let own: HashSet<&[u8]> = revoked.iter().map(|entry| &entry.serial.0[..]).collect();
         let others = inherited.entries.iter().filter(|(serial, _)| !own.contains(&serial[..]));
         entries.extend(others.map(|(_, entry)| &entry[..]));
-        let list = sequence(&entries);
+        let list = der::sequence(&entries);
         if !entries.is_empty() {
             fields.insert(CRL_ENTRIES, &list);
         }
@@ -137,7 +152,7 @@ impl Unsigned {
     }
 
     fn new(fields: &[&[u8]], algorithm: &[u8]) -> Self {
-        Self { content: sequence(fields), algorithm: algorithm.to_vec() }
+        Self { content: der::sequence(fields), algorithm: algorithm.to_vec() }
     }
 }
 
@@ -161,18 +176,15 @@ fn with_fields<'a>(
     Ok((fields, algorithm))
 }
 
-fn sequence(items: &[&[u8]]) -> Vec<u8> {
-    yasna::construct_der(|writer| {
-        writer.write_sequence(|out| items.iter().for_each(|item| out.next().write_der(item)));
-    })
-}
-
 // Positions in TBSCertificate and TBSCertList (RFC 5280, sections 4.1 and 5.1).
 const ISSUER: usize = 3;
 const SUBJECT: usize = 5;
 const KEY: usize = 6;
 const CRL_ISSUER: usize = 2;
 const CRL_ENTRIES: usize = 5;
+// And in CertificationRequestInfo (RFC 2986).
+const REQUEST_SUBJECT: usize = 1;
+const REQUEST_KEY: usize = 2;
 
 /// Stands in for both keys of a draft.
 struct Blank(&'static SignatureAlgorithm);

@@ -32,6 +32,7 @@ enum Line {
     Certificate { record: format::Record, revocation: Option<format::Revocation> },
     BlockedKey(Hex<32>),
     Event { key: Hex<16>, event: format::Event },
+    Document { key: String, revision: u64, expires_at: Instant, value: String },
     End { entries: u64 },
 }
 

@@ -9,9 +9,10 @@ use zeroize::Zeroizing;
 
 use super::{Control, FORMAT, Header, Line, secret};
 use crate::{
+    keys::KeyHandle,
     pki::{KeyId, SealKey},
     store::{
-        Gap, GapCause, Location, Result, Store, StoreError,
+        Document, DocumentHead, Gap, GapCause, Location, Result, Store, StoreError,
         backend::{BATCH, Entries, EventKey, Staging},
         blocking, format,
         postgres::{self, PostgresStaging},
@@ -59,6 +60,13 @@ impl Backup {
         .await
     }
 
+    /// The keys that the backup only refers to, each with whether the CA cannot go on without it.
+    pub fn token_keys(&self) -> Result<Vec<(KeyHandle, bool)>> {
+        let mut keys = self.control.authorities.keys_in_use().map_err(|_| foreign())?;
+        keys.retain(|(key, _)| key.uri().is_some());
+        Ok(keys)
+    }
+
     /// Reads and checks the whole file, into a store that nobody else can see yet.
     pub async fn stage(self, location: &Location, progress: impl Fn(u64)) -> Result<Staged> {
         let mut staging: Box<dyn Staging> = match location {
@@ -89,7 +97,8 @@ pub struct Staged {
 
 impl Staged {
     pub async fn seal(mut self, seal: &SealKey) -> Result<Restored> {
-        let Control { head, authorities, tokens, deleted_tokens } = self.control;
+        let Control { head, authorities, mut tokens, deleted_tokens } = self.control;
+        tokens.iter_mut().try_for_each(|token| token.0.seal(seal))?;
         // Only a final backup is known to lack nothing.
         let gap = Gap { cause: GapCause::Restore, at: Timestamp::now() };
         let gap = if head.frozen { head.gap } else { Some(gap.into()) };
@@ -133,6 +142,16 @@ impl Lines {
                 Line::BlockedKey(key) => batch.blocked_keys.push(KeyId(key.0)),
                 Line::Event { key, event } => {
                     batch.events.push((EventKey(key.0), event.try_into().map_err(|_| foreign())?));
+                }
+                Line::Document {
+                    key,
+                    revision,
+                    expires_at: format::Instant(expires_at),
+                    value,
+                } => {
+                    batch
+                        .documents
+                        .push(Document { head: DocumentHead { key, revision, expires_at }, value });
                 }
                 Line::End { entries } if entries == self.entries && self.line()?.is_empty() => {
                     return Ok((batch, true));

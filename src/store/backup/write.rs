@@ -16,7 +16,7 @@ use super::{Control, FORMAT, Header, Line, secret};
 use crate::{
     pki::SealKey,
     store::{
-        Result,
+        Document, Result,
         backend::{Backend, Entries},
         blocking,
         error::StoreError,
@@ -75,7 +75,8 @@ fn produce(
     }))?;
     let created_at = Instant(Timestamp::now());
     write_line(&mut file, &Header { service_ca_backup: FORMAT, created_at })?;
-    let format::Tokens { live: tokens, deleted: deleted_tokens } = tokens;
+    let format::Tokens { live: mut tokens, deleted: deleted_tokens } = tokens;
+    tokens.iter_mut().try_for_each(|token| token.0.unseal(seal))?;
     write_line(&mut file, &Line::Control(Control { head, authorities, tokens, deleted_tokens }))?;
     while let Some(batch) = runtime.block_on(snapshot.entries.try_next())? {
         for line in lines(batch) {
@@ -88,7 +89,9 @@ fn produce(
     Ok(())
 }
 
-fn lines(Entries { records, blocked_keys, events }: Entries) -> impl Iterator<Item = Line> {
+fn lines(
+    Entries { records, blocked_keys, events, documents }: Entries,
+) -> impl Iterator<Item = Line> {
     let records = records.into_iter().map(|record| Line::Certificate {
         record: (&record).into(),
         revocation: record.revocation.as_ref().map(Into::into),
@@ -96,7 +99,13 @@ fn lines(Entries { records, blocked_keys, events }: Entries) -> impl Iterator<It
     let blocked_keys = blocked_keys.into_iter().map(|key| Line::BlockedKey(Hex(key.0)));
     let events =
         events.into_iter().map(|(key, event)| Line::Event { key: Hex(key.0), event: event.into() });
-    records.chain(blocked_keys).chain(events)
+    let documents = documents.into_iter().map(|Document { head, value }| Line::Document {
+        key: head.key,
+        revision: head.revision,
+        expires_at: Instant(head.expires_at),
+        value,
+    });
+    records.chain(blocked_keys).chain(events).chain(documents)
 }
 
 fn write_line(file: &mut impl Write, line: &impl Serialize) -> io::Result<()> {

@@ -7,12 +7,13 @@ use zeroize::Zeroizing;
 
 use super::{
     Hex, Instant, Nested, Stored, decode, encode,
+    requests::{Request, read_key, write_key},
     scalars::{Der, Key},
     stored_enum, v1,
 };
 use crate::{
     keys::KeyHandle,
-    pki::{AuthorityId, Certificate, PrivateKey, Revocations, SealKey},
+    pki::{AuthorityId, Certificate, Revocations, SealKey},
     rotation,
     store::{Result, Roots, StoreError},
 };
@@ -29,6 +30,8 @@ pub struct Authorities {
     pub(super) banned: Vec<Hex<8>>,
     #[serde(default)]
     pub(super) exceptions: Vec<Nested<Exception>>,
+    #[serde(default)]
+    pub(super) requests: Vec<Nested<Request>>,
 }
 
 impl Stored for Authorities {
@@ -38,7 +41,8 @@ impl Stored for Authorities {
         let (ca_id, generation, replaces, list): (_, _, _, Vec<v1::Authority>) =
             postcard::from_bytes(bytes).ok()?;
         let list = list.iter().map(|it| v1::upgrade(it).map(Nested)).collect::<Option<_>>()?;
-        Some(Self { ca_id, generation, replaces, list, banned: Vec::new(), exceptions: Vec::new() })
+        let (banned, exceptions, requests) = Default::default();
+        Some(Self { ca_id, generation, replaces, list, banned, exceptions, requests })
     }
 }
 
@@ -76,6 +80,9 @@ pub(super) struct Authority {
     /// The number and the entries of its last CRL before it was imported.
     #[serde(default)]
     pub inherited: Option<(Der, Vec<Der>)>,
+    /// In place of `key`, for one in a PKCS#11 token.
+    #[serde(default)]
+    pub key_uri: Option<String>,
 }
 
 impl Stored for Authority {
@@ -89,6 +96,20 @@ stored_enum!(State for rotation::AuthorityState {
 impl Authorities {
     pub fn seal(&self, key: &SealKey) -> Result<Vec<u8>> {
         Ok(key.seal(SEAL_CONTEXT, &Zeroizing::new(encode(self)?))?)
+    }
+
+    /// Each key, with whether the CA cannot go on without it. Those of ended authorities are left out.
+    pub fn keys_in_use(&self) -> Result<Vec<(KeyHandle, bool)>> {
+        let mut keys = Vec::new();
+        for Nested(authority) in &self.list {
+            let is_vital = matches!(authority.state, State::Active | State::Prepared);
+            let key = authority.key()?.filter(|_| is_vital || authority.state == State::Previous);
+            keys.extend(key.map(|key| (key, is_vital)));
+        }
+        for Nested(request) in &self.requests {
+            keys.push((request.read()?.1, false));
+        }
+        Ok(keys)
     }
 
     pub fn open(sealed: &[u8], key: &SealKey) -> Result<Self> {
@@ -110,6 +131,11 @@ impl From<&Roots> for Authorities {
             list: authorities.list.iter().map(authority).collect(),
             banned: to_hex(&authorities.banned),
             exceptions: authorities.exceptions.iter().map(exception).collect(),
+            requests: authorities
+                .requests
+                .iter()
+                .map(|it| Nested(Request::new(it, keys.get(it.id()))))
+                .collect(),
         }
     }
 }
@@ -118,10 +144,13 @@ impl TryFrom<Authorities> for Roots {
     type Error = StoreError;
 
     fn try_from(stored: Authorities) -> Result<Self> {
-        let Authorities { ca_id, generation, replaces, list, banned, exceptions } = stored;
-        let keys = list.iter().filter_map(|it| it.0.key.as_ref());
-        let keys = keys.map(|key| PrivateKey::parse(&key.0.0).map(KeyHandle::Software));
-        let keys: Vec<_> = keys.collect::<Result<_, _>>().map_err(StoreError::damaged)?;
+        let Authorities { ca_id, generation, replaces, list, banned, exceptions, requests } =
+            stored;
+        let (requests, mut keys): (_, Vec<_>) =
+            requests.iter().map(|it| it.0.read()).collect::<Result<_>>()?;
+        for Nested(authority) in &list {
+            keys.extend(authority.key()?);
+        }
         let list = list.into_iter().map(|it| it.0.try_into()).collect::<Result<_>>()?;
         let exception = |Nested(Exception { keys, despite, until, generation })| {
             let (keys, despite) = (from_hex(keys), from_hex(despite));
@@ -129,19 +158,35 @@ impl TryFrom<Authorities> for Roots {
         };
         let (banned, exceptions) =
             (from_hex(banned), exceptions.into_iter().map(exception).collect());
-        Some(rotation::Authorities { ca_id, generation, replaces, list, banned, exceptions })
-            .filter(rotation::Authorities::is_sound)
-            .map(|authorities| Self::new(authorities, &keys))
-            .filter(|roots| roots.keys.get(roots.authorities.active().id).is_some())
-            .ok_or_else(|| StoreError::damaged("it has no single active authority"))
+        Some(rotation::Authorities {
+            ca_id,
+            generation,
+            replaces,
+            list,
+            banned,
+            exceptions,
+            requests,
+        })
+        .filter(rotation::Authorities::is_sound)
+        .map(|authorities| Self::new(authorities, &keys))
+        .filter(|Self { authorities, keys }| {
+            authorities.is_vacant() || keys.get(authorities.active().id).is_some()
+        })
+        .ok_or_else(|| StoreError::damaged("it has no single active authority"))
     }
 }
 
 impl Authority {
+    fn key(&self) -> Result<Option<KeyHandle>> {
+        let certificate =
+            || Certificate::from_der(self.certificate.0.clone()).map_err(StoreError::damaged);
+        read_key(&self.key, &self.key_uri, || Ok(certificate()?.public_key().clone()))
+    }
+
     fn new(authority: &rotation::Authority, key: Option<&KeyHandle>) -> Self {
         let der = |certificate: &Certificate| Der(certificate.der().to_vec());
         let cross = |cross: &rotation::Cross| (Hex(cross.signer.0), der(&cross.certificate));
-        let inherited = &*authority.inherited;
+        let (inherited, (key, key_uri)) = (&*authority.inherited, write_key(key));
         Self {
             id: Hex(authority.id.0),
             state: authority.state.into(),
@@ -149,7 +194,8 @@ impl Authority {
             certificate: der(&authority.certificate),
             chain: authority.chain.iter().map(der).collect(),
             anchors: authority.anchors.iter().map(der).collect(),
-            key: key.map(|KeyHandle::Software(key)| Key(Der(key.to_pkcs8().to_vec()))),
+            key,
+            key_uri,
             cross: authority.cross.as_ref().map(cross),
             request_ids: authority.request_ids.clone(),
             unknown_leaves: authority.unknown_leaves,

@@ -23,6 +23,8 @@ pub struct Record {
     /// In seconds.
     #[serde(default)]
     pub(super) lifetime: Option<i64>,
+    #[serde(default)]
+    pub(super) acme_account: Option<String>,
 }
 
 impl Stored for Record {
@@ -39,6 +41,7 @@ impl From<&store::Record> for Record {
             issued_at: Instant(record.issued_at),
             generation: record.generation,
             lifetime: record.lifetime.map(|lifetime| lifetime.as_secs()),
+            acme_account: record.acme_account.clone(),
         }
     }
 }
@@ -53,6 +56,7 @@ impl Record {
             issued_at: self.issued_at.0,
             generation: self.generation,
             lifetime: self.lifetime.map(SignedDuration::from_secs),
+            acme_account: self.acme_account,
             revocation: revocation.map(Into::into),
         })
     }

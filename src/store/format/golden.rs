@@ -28,9 +28,13 @@ fn records_and_events_keep_their_encodings() {
     let fields = "12414141414141414141414141414141414141 023000 08aaaaaaaaaaaaaaaa 0172 0204 ac02";
     let record = json!({"serial": "41".repeat(18), "certificate": "MAA=",
         "authority": "aaaaaaaaaaaaaaaa", "requester": "r",
-        "issued_at": "1970-01-01T00:00:01.000000002Z", "generation": 300, "lifetime": null});
-    pin::<Record>(&[&format!("01 {fields}"), &format!("02 {fields} 00")], &record);
-    pin::<Record>(&[&format!("02 {fields} 010a")], &with(record, json!({"lifetime": 5})));
+        "issued_at": "1970-01-01T00:00:01.000000002Z", "generation": 300, "lifetime": null,
+        "acme_account": null});
+    pin::<Record>(&[&format!("01 {fields}"), &format!("02 {fields} 00 00")], &record);
+    pin::<Record>(
+        &[&format!("02 {fields} 010a 010161")],
+        &with(record, json!({"lifetime": 5, "acme_account": "a"})),
+    );
 
     let revocation = json!({"at": "1970-01-01T00:00:01Z", "reason": "superseded", "by": "b"});
     pin::<Revocation>(&["01 0200 03 0162"], &revocation);
@@ -55,13 +59,14 @@ fn the_control_record_keeps_its_encodings() {
     let token = json!({"name": "t", "hash": hash, "role": "admin", "allowed": ["a"],
         "allow_client_auth": true, "created_at": "1970-01-01T00:00:01Z",
         "expires_at": "1970-01-01T00:00:02Z", "salt": salt, "rate": null, "old_secret": null,
-        "revision": 0, "allowed_subjects": [], "allowed_uris": []});
+        "revision": 0, "allowed_subjects": [], "allowed_uris": [], "acme_key": null});
     pin::<Token>(
-        &[&format!("02 {fields} 010172 0120{hash}0400 03 010173 010175")],
+        &[&format!("02 {fields} 010172 0120{hash}0400 03 010173 010175 010109")],
         &with(
             token.clone(),
             json!({"rate": "r",
-        "old_secret": [hash, "1970-01-01T00:00:02Z"], "revision": 3, "allowed_subjects": ["s"], "allowed_uris": ["u"]}),
+        "old_secret": [hash, "1970-01-01T00:00:02Z"], "revision": 3, "allowed_subjects": ["s"], "allowed_uris": ["u"],
+            "acme_key": "CQ=="}),
         ),
     );
     pin::<Tokens>(
@@ -71,7 +76,7 @@ fn the_control_record_keeps_its_encodings() {
     pin::<Control>(
         &[
             &format!("01 01020301 0109 01 {fields}"),
-            &format!("02 07 02010203010000 0109 49 02 01 45 02 {fields} 0000000000 00"),
+            &format!("02 07 02010203010000 0109 4a 02 01 46 02 {fields} 000000000000 00"),
         ],
         &json!([head, [9], {"live": [token], "deleted": []}]),
     );
@@ -88,26 +93,33 @@ fn authorities_keep_their_encodings() {
         "prepared_at": "1970-01-01T00:00:02Z", "prepared_generation": 6,
         "confirmed_at": "1970-01-01T00:00:03Z", "activated_at": "1970-01-01T00:00:04Z",
         "predecessor": "cccccccccccccccc", "ended_generation": 7,
-        "only_exposed": false, "inherited": null});
+        "only_exposed": false, "inherited": null, "key_uri": null});
     pin::<authorities::Authority>(
-        &[&format!("02 {fields} 01 01 0101 010102")],
-        &with(authority.clone(), json!({"only_exposed": true, "inherited": ["AQ==", ["Ag=="]]})),
+        &[&format!("02 {fields} 01 01 0101 010102 010175")],
+        &with(
+            authority.clone(),
+            json!({"only_exposed": true, "inherited": ["AQ==", ["Ag=="]],
+            "key_uri": "u"}),
+        ),
     );
     pin::<Authorities>(
         &[
             &format!("01 0163 08 010168 01 {fields}"),
-            &format!("02 0163 08 010168 01 3f 02 {fields} 00 00 00 00"),
+            &format!("02 0163 08 010168 01 40 02 {fields} 00 00 00 00 00 00"),
         ],
         &json!({"ca_id": "c", "generation": 8, "replaces": "h", "list": [authority],
-            "banned": [], "exceptions": []}),
+            "banned": [], "exceptions": [], "requests": []}),
     );
+    let request =
+        json!({"csr": "AQ==", "created_at": "1970-01-01T00:00:01Z", "key": "Ag==", "key_uri": "u"});
+    pin::<Request>(&["01 0101 0200 010102 010175"], &request);
     let (a, b) = ("aa".repeat(8), "bb".repeat(8));
     let exception =
         json!({"keys": [a], "despite": [b], "until": "1970-01-01T00:00:01Z", "generation": 3});
     let authorities = json!({"ca_id": "c", "generation": 8, "replaces": null, "list": [],
-        "banned": [a], "exceptions": [exception]});
+        "banned": [a], "exceptions": [exception], "requests": []});
     pin::<RecoveryCopy>(
-        &[&format!("01 2a 02 0163 08 00 00 0108{a} 01 18 01 0108{a} 0108{b} 0200 03 0108{b}")],
+        &[&format!("01 2b 02 0163 08 00 00 0108{a} 01 18 01 0108{a} 0108{b} 0200 03 00 0108{b}")],
         &json!({"authorities": authorities, "deleted_tokens": [b]}),
     );
 }

@@ -5,6 +5,7 @@ mod control;
 mod entries;
 #[cfg(test)]
 mod golden;
+mod requests;
 mod scalars;
 mod tokens;
 mod v1;
@@ -14,6 +15,7 @@ pub use self::{
     authorities::Authorities,
     control::{Control, Head, RecoveryCopy},
     entries::{Event, Record, Revocation},
+    requests::Request,
     scalars::{Hex, Instant},
     tokens::{Token, Tokens},
     version::{Nested, Stored, decode, encode},

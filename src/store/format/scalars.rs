@@ -14,6 +14,7 @@ pub struct Instant(pub Timestamp);
 pub struct Hex<const N: usize>(pub [u8; N]);
 
 /// A certificate or a key: bytes, or base64.
+#[derive(Clone, PartialEq)]
 pub struct Der(pub Vec<u8>);
 
 /// PKCS#8.

@@ -5,10 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::{
     Hex, Instant, Nested, Stored,
     entries::{from_texts, to_texts},
+    scalars::Der,
     stored_enum, v1,
 };
 use crate::{
-    policy::{self, TokenId},
+    pki::SealKey,
+    policy::{self, BindingKey, TokenId},
     store::{self, Result, StoreError},
 };
 
@@ -61,6 +63,9 @@ pub struct Token {
     pub(super) allowed_subjects: Vec<String>,
     #[serde(default)]
     pub(super) allowed_uris: Vec<String>,
+    /// Sealed in a store, and plain in a backup.
+    #[serde(default)]
+    pub(super) acme_key: Option<Der>,
 }
 
 impl Stored for Token {
@@ -70,6 +75,22 @@ impl Stored for Token {
 impl Token {
     pub fn id(&self) -> TokenId {
         TokenId::of_hash(&self.hash.0)
+    }
+
+    /// For a backup, which must open without the seal key.
+    pub fn unseal(&mut self, seal: &SealKey) -> Result<()> {
+        if let Some(Der(key)) = &mut self.acme_key {
+            let opened = BindingKey { sealed: std::mem::take(key) }.open(seal);
+            *key = opened.map_err(|_| StoreError::WrongSealKey)?.to_vec();
+        }
+        Ok(())
+    }
+
+    pub fn seal(&mut self, seal: &SealKey) -> Result<()> {
+        if let Some(Der(key)) = &mut self.acme_key {
+            *key = BindingKey::seal(key, seal)?.sealed;
+        }
+        Ok(())
     }
 
     pub fn is_admin_at(&self, now: jiff::Timestamp) -> bool {
@@ -95,6 +116,7 @@ impl From<&policy::Token> for Token {
             rate: token.rate.map(|rate| rate.to_string()),
             old_secret: token.old_secret.map(|(hash, end)| (Hex(hash), Instant(end))),
             revision: token.revision,
+            acme_key: token.acme_key.clone().map(|key| Der(key.sealed)),
         }
     }
 }
@@ -119,6 +141,7 @@ impl TryFrom<Token> for policy::Token {
             rate: token.rate.map(|rate| rate.parse()).transpose().map_err(StoreError::damaged)?,
             old_secret: token.old_secret.map(|(hash, end)| (hash.0, end.0)),
             revision: token.revision,
+            acme_key: token.acme_key.map(|key| BindingKey { sealed: key.0 }),
         })
     }
 }

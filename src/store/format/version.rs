@@ -20,6 +20,7 @@ pub trait Stored: Serialize + DeserializeOwned {
 
 impl Stored for () {}
 impl Stored for u64 {}
+impl Stored for String {}
 impl Stored for Vec<u8> {}
 
 pub fn encode<T: Stored>(value: &T) -> Result<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! The backend for several replicas.
 
 mod connection;
+mod documents;
 pub(super) mod link;
 pub(super) mod migrations;
 mod options;
@@ -13,6 +14,7 @@ mod witness;
 mod writer;
 
 use std::{
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -40,7 +42,7 @@ pub use self::{
     staging::PostgresStaging,
 };
 use super::{
-    Expiry, Record, Result, Revocation, StoreError,
+    Document, DocumentHead, Expiry, Record, Result, Revocation, StoreError,
     backend::{Backend, Event, EventKey, Index, Snapshot},
     format,
     group::Group,
@@ -223,6 +225,8 @@ impl Backend for Postgres {
             Index::All => newest!("WHERE"),
             Index::Revoked => newest!("WHERE revocation IS NOT NULL AND"),
             Index::Requester(name) => newest!("WHERE requester = $3 AND").bind(name.into_bytes()),
+            Index::Among(serials) => newest!("WHERE serial = ANY ($3) AND")
+                .bind(Vec::from_iter(serials.iter().map(|it| it.0))),
             Index::Name(name) => {
                 newest!("JOIN ca_names USING (serial) WHERE name = $3 AND").bind(name.to_string())
             }
@@ -248,6 +252,22 @@ impl Backend for Postgres {
         .bind(bigint(before))
         .bind(bigint(limit));
         self.select(select, rows::expiry).await
+    }
+
+    async fn expiring_serials(
+        &self,
+        seconds: Range<u64>,
+        before: Serial,
+        limit: usize,
+    ) -> Result<Vec<Serial>> {
+        // Materialised, or the planner would walk the serials in the hope of early matches.
+        let select = query(
+            "WITH within AS MATERIALIZED (
+                 SELECT serial FROM ca_certificates WHERE not_after >= $1 AND not_after < $2)
+             SELECT serial FROM within WHERE serial < $3 ORDER BY serial DESC LIMIT $4",
+        );
+        let select = select.bind(bigint(seconds.start)).bind(bigint(seconds.end)).bind(before.0);
+        self.select(select.bind(bigint(limit)), |row| rows::array(row, "serial").map(Serial)).await
     }
 
     async fn revoked(
@@ -281,6 +301,27 @@ impl Backend for Postgres {
         self.select(select.bind(from.0).bind(before.0).bind(bigint(limit)), rows::event).await
     }
 
+    async fn document(&self, key: String) -> Result<Option<Document>> {
+        Ok(self.select(documents::one(key), rows::document).await?.pop())
+    }
+
+    async fn documents(
+        &self,
+        prefix: String,
+        after: String,
+        limit: usize,
+    ) -> Result<Vec<DocumentHead>> {
+        self.select(documents::heads(prefix, after, bigint(limit)), rows::document_head).await
+    }
+
+    async fn put_nonce(&self, slot: u16, nonce: [u8; 18]) -> Result<()> {
+        self.link().await?.fetch(documents::put_nonce(slot, nonce)).await.map(drop)
+    }
+
+    async fn take_nonce(&self, slot: u16, nonce: [u8; 18]) -> Result<bool> {
+        Ok(!self.link().await?.fetch(documents::take_nonce(slot, nonce)).await?.is_empty())
+    }
+
     async fn prune(&self, before: Timestamp) -> Result<u64> {
         self.witness.forget_expired(before);
         writer::prune(&mut self.link_for_writing().await?, before).await
@@ -293,7 +334,7 @@ impl Backend for Postgres {
     async fn size(&self) -> Result<u64> {
         let size = query(
             "SELECT sum(pg_total_relation_size(name))::bigint AS size FROM unnest(
-                 '{ca_control, ca_certificates, ca_names, ca_blocked_keys, ca_events}'::regclass[]
+                 '{ca_control, ca_certificates, ca_names, ca_blocked_keys, ca_events, ca_documents}'::regclass[]
              ) AS name",
         );
         rows::count(&self.link().await?.fetch_one(size).await?, "size")

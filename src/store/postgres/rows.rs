@@ -5,7 +5,7 @@ use tokio_postgres::types::FromSql;
 use crate::{
     pki::Serial,
     store::{
-        Expiry, Record, Result, Revocation,
+        Document, DocumentHead, Expiry, Record, Result, Revocation, StoreError,
         backend::{self, Event, EventKey},
         format,
     },
@@ -56,6 +56,16 @@ pub fn expiry(row: &Row) -> Result<Expiry> {
 pub fn event(row: &Row) -> Result<Event> {
     let event: format::Event = format::decode(row.try_get("event")?)?;
     Ok((EventKey(array(row, "key")?), event.try_into()?))
+}
+
+pub fn document_head(row: &Row) -> Result<DocumentHead> {
+    let expires_at = backend::from_seconds(row.try_get("expires_at")?)?;
+    Ok(DocumentHead { key: row.try_get("key")?, revision: count(row, "revision")?, expires_at })
+}
+
+pub fn document(row: &Row) -> Result<Document> {
+    let value = String::from_utf8(row.try_get("value")?).map_err(StoreError::damaged)?;
+    Ok(Document { head: document_head(row)?, value })
 }
 
 pub fn count(row: &Row, column: &str) -> Result<u64> {

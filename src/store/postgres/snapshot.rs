@@ -33,6 +33,7 @@ struct Cursor {
     record: Vec<u8>,
     blocked_key: Vec<u8>,
     event: Vec<u8>,
+    document: String,
 }
 
 impl Cursor {
@@ -52,6 +53,10 @@ impl Cursor {
         for row in link.fetch(next(events, &self.event)).await? {
             let (key, _) = entries.events.push_mut(rows::event(&row)?);
             self.event = key.0.into();
+        }
+        let documents = query("SELECT * FROM ca_documents WHERE key > $1 ORDER BY key LIMIT $2");
+        for row in link.fetch(documents.bind(&*self.document).bind(BATCH as i64)).await? {
+            self.document.clone_from(&entries.documents.push_mut(rows::document(&row)?).head.key);
         }
         Ok(entries)
     }

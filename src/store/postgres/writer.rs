@@ -1,10 +1,11 @@
-//! Writes to PostgreSQL: a group of any size takes four round trips.
+//! Writes to PostgreSQL: a group of any size takes four round trips, and three more with documents.
 
 use std::{collections::HashSet, hash::Hash};
 
 use jiff::Timestamp;
 
 use super::{
+    documents,
     link::Link,
     query::query,
     rows::{self, Row},
@@ -47,7 +48,9 @@ pub async fn commit(link: &mut Link, witness: &Witness, group: Group) -> Result<
     let row = link.fetch_one(facts).await?;
     let tokens = row.try_get::<Option<&[u8]>>("tokens")?.map(format::decode).transpose()?;
     let went_back = !witness.check(&row)?;
+    let revisions = documents::revisions(link, group.documents().cloned().collect()).await?;
     let (writes, outcomes) = group.decide(Facts {
+        revisions,
         head: rows::head(&row)?,
         tokens: tokens.unwrap_or_default(),
         recorded: set(&row, "recorded", Serial)?,
@@ -67,7 +70,9 @@ pub async fn commit(link: &mut Link, witness: &Witness, group: Group) -> Result<
 }
 
 /// Call inside a transaction that holds the lock.
-pub async fn apply(link: &mut Link, writes: Writes) -> Result<Seen> {
+pub async fn apply(link: &mut Link, mut writes: Writes) -> Result<Seen> {
+    let put = std::mem::take(&mut writes.entries.documents);
+    documents::write(link, writes.deleted_documents, put).await?;
     let record = writes.entries.records.last().map(|it| (it.serial, it.certificate.not_after()));
     if writes.entries.len() > 0 {
         add(link, writes.entries).await?;
@@ -141,7 +146,10 @@ pub async fn prune(link: &mut Link, before: Timestamp) -> Result<u64> {
     Ok((records.len() + events.len()) as u64)
 }
 
-async fn add(link: &mut Link, Entries { records, blocked_keys, events }: Entries) -> Result<()> {
+async fn add(
+    link: &mut Link,
+    Entries { records, blocked_keys, events, .. }: Entries,
+) -> Result<()> {
     let (names, name_serials) = names(&records);
     let (event_keys, events): (Vec<_>, Vec<_>) =
         events.into_iter().map(|(key, event)| (key.0, format::Event::from(event))).unzip();

@@ -55,6 +55,11 @@ impl Ballast {
         }
     }
 
+    /// Whether sled could be reopened now.
+    pub fn has_working_room(&self) -> bool {
+        self.disk().is_none_or(|disk| disk.free >= working_room(disk))
+    }
+
     pub fn release(&mut self, bytes: u64) {
         self.refill_at = Instant::now() + REFILL_INTERVAL;
         let shrink = || {

@@ -10,7 +10,9 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use super::{
     ballast::{Ballast, LEAST_FREE},
     directory::{Directory, Watermark, holds_ca},
-    keys, migrations,
+    keys,
+    listings::Listings,
+    migrations,
     packs::Rewrite,
     reader::Reader,
     tree::{Tree, guarded},
@@ -20,15 +22,16 @@ use crate::pki::Serial;
 use crate::store::{Disk, Result, StoreError, format};
 
 const MEND_INTERVAL: Duration = Duration::from_secs(1);
-/// sled indexes its log only when it opens. Reopening it after this many bytes, some 100,000
+/// sled indexes its log only when it opens. Reopening it after this many bytes, some 10,000
 /// certificates, holds calls up for a moment and bounds what any start must replay.
-const MAX_UNINDEXED: usize = if cfg!(test) { 8 << 20 } else { 128 << 20 };
+const MAX_UNINDEXED: usize = if cfg!(test) { 8 << 20 } else { 16 << 20 };
 
 pub struct Engine {
     /// `None` once closed. Taken before `tree`.
     committed: Mutex<Option<Committed>>,
     /// An error once closed, or while sled cannot be reopened.
     tree: RwLock<Result<Tree>>,
+    listings: RwLock<Listings>,
     /// Readers ignore what later commits wrote: sled shows it before it is durable.
     acknowledged: AtomicU64,
     /// Apart from the committed, so that reading it never waits for a write.
@@ -85,6 +88,8 @@ impl Engine {
             }
             Err(error) => return Err(error),
         };
+        let listings =
+            tree.as_ref().map_or(Ok(Listings::default()), |it| guarded(|| Listings::load(it)))?;
         let failure = tree.as_ref().err().cloned();
         let failure = failure.map(|cause| Failure { cause, undo: None, mend_at: Instant::now() });
         let watermark = directory.open_watermark()?;
@@ -102,6 +107,7 @@ impl Engine {
                 revoked: Vec::new(),
             })),
             tree: RwLock::new(tree),
+            listings: RwLock::new(listings),
             acknowledged: tally.commit.into(),
         })
     }
@@ -113,7 +119,16 @@ impl Engine {
     pub fn read<T>(&self, work: impl FnOnce(Reader) -> Result<T>) -> Result<T> {
         let tree = self.tree.read();
         let tree = tree.as_ref().map_err(Clone::clone)?;
-        guarded(|| work(Reader { tree, commit: self.acknowledged.load(Ordering::Acquire) }))
+        let commit = self.acknowledged.load(Ordering::Acquire);
+        guarded(|| work(Reader { tree, listings: &self.listings, commit }))
+    }
+
+    /// Reads between two commits. It is for what is overwritten, and so has no earlier version.
+    pub fn read_settled<T>(&self, work: impl FnOnce(&Tree) -> Result<T>) -> Result<T> {
+        match &*self.committed() {
+            Some(Committed { failure: Some(failure), .. }) => Err(failure.cause.clone()),
+            _ => self.read(|reader| work(reader.tree)),
+        }
     }
 
     pub fn state(&self) -> Result<(format::Control, Tally)> {
@@ -149,9 +164,10 @@ impl Engine {
         let mut committed = self.committed();
         let committed = committed.as_mut().ok_or_else(StoreError::closed)?;
         self.mend(committed)?;
-        if committed.unindexed > MAX_UNINDEXED {
-            let undo = sled::Batch::default();
+        if committed.unindexed > MAX_UNINDEXED && committed.ballast.has_working_room() {
+            let (undo, start) = (sled::Batch::default(), Instant::now());
             self.reopen(committed, &undo).map_err(|cause| committed.fail(cause, undo))?;
+            tracing::debug!(took = ?start.elapsed(), "sled has indexed its log");
         }
         let (outcome, draft) = self.read(|reader| {
             let mut writer = Writer::new(reader, &committed.control, committed.tally);
@@ -179,6 +195,7 @@ impl Engine {
         }
         let version = committed.control.head.version;
         committed.revoked.extend(draft.revoked.into_iter().map(|serial| (version, serial)));
+        self.listings.write().apply(draft.listings);
         committed.tally = draft.tally;
         committed.unindexed += bytes;
         if !committed.control.head.is_empty() {
@@ -204,11 +221,18 @@ impl Engine {
         }
         failure.mend_at = Instant::now() + MEND_INTERVAL;
         match failure.undo.clone() {
-            Some(undo) => self.reopen(committed, &undo)?,
+            Some(undo) => {
+                // Opening needs room as well, and until there is some the old handle serves its cache.
+                committed.ballast.make_room();
+                committed.directory.check_room()?;
+                committed.directory.write_sealed_copy(&committed.control)?;
+                self.reopen(committed, &undo)?;
+            }
             None => {
                 let tree;
                 (tree, committed.control, committed.tally) =
                     load(&committed.directory, &mut committed.ballast)?;
+                *self.listings.write() = guarded(|| Listings::load(&tree))?;
                 self.acknowledged.store(committed.tally.commit, Ordering::Release);
                 self.replace_tree(|| Ok(tree))?;
             }
@@ -219,10 +243,6 @@ impl Engine {
     }
 
     fn reopen(&self, committed: &mut Committed, undo: &sled::Batch) -> Result<()> {
-        // Opening needs room as well, and until there is some the old handle serves its cache.
-        committed.ballast.make_room();
-        committed.directory.check_room()?;
-        committed.directory.write_sealed_copy(&committed.control)?;
         // No scan may run beside the undoing, which merges packs.
         self.replace_tree(|| {
             let tree = Tree::open(&committed.directory.store())?;

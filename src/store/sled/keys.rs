@@ -5,18 +5,23 @@
 //! | `A` event key | audit event |
 //! | `B` key id | nothing: the key is blocked |
 //! | `C` serial | record |
+//! | `D` document key | its revision and expiry |
 //! | `E` authority, expiry, serial | bundle generation |
-//! | `N` hash of a name, serial | nothing |
-//! | `Q` hash of a requester, serial | nothing |
+//! | `H` commit | what a sorted run of listings holds |
+//! | `I` commit, label, serial | a block of that run, from this listing on |
+//! | `N` label, serial | nothing: format 1's listing by name |
+//! | `P` commit | the listings that it added, until they are in a run |
+//! | `Q` label, serial | nothing: format 1's listing by requester |
 //! | `R` serial | its revocations, each with its commit |
 //! | `S` authority, expiry, serial | nothing: it is revoked |
+//! | `V` document key | its value |
 //! | `X` another key, number | a further chunk of that key's value |
 
 use crate::{
     pki::{self, AuthorityId, KeyId, Serial},
     store::{
         Record, Result, StoreError,
-        backend::{self, EventKey, Index},
+        backend::{self, EventKey},
     },
 };
 
@@ -30,11 +35,16 @@ pub const TOKENS: &[u8] = b"tokens";
 pub const EVENT: u8 = b'A';
 pub const BLOCKED: u8 = b'B';
 pub const RECORD: u8 = b'C';
+pub const DOCUMENT: u8 = b'D';
 pub const EXPIRY: u8 = b'E';
-const NAME: u8 = b'N';
-const REQUESTER: u8 = b'Q';
+pub const RUN: u8 = b'H';
+pub const RUN_BLOCK: u8 = b'I';
+pub const NAME: u8 = b'N';
+pub const LISTING_LOG: u8 = b'P';
+pub const REQUESTER: u8 = b'Q';
 const REVOCATION: u8 = b'R';
 pub const REVOKED_EXPIRY: u8 = b'S';
+pub const DOCUMENT_VALUE: u8 = b'V';
 const CHUNK: u8 = b'X';
 
 /// sled moves a page that outgrows a quarter of a log segment to a file that it never syncs.
@@ -47,8 +57,8 @@ pub const NO_SERIAL: Serial = Serial([0; _]);
 /// entries get less.
 pub fn pack_bytes(key: &[u8]) -> usize {
     match key.first() {
-        Some(&RECORD) => CHUNK_BYTES,
-        Some(&(EVENT | EXPIRY)) => 1024,
+        Some(&(RECORD | EVENT | EXPIRY)) => CHUNK_BYTES,
+        Some(&(DOCUMENT | DOCUMENT_VALUE | LISTING_LOG)) => 2048,
         Some(&(BLOCKED | NAME | REQUESTER | REVOCATION | REVOKED_EXPIRY)) => 512,
         _ => 1,
     }
@@ -63,27 +73,35 @@ pub fn blocked(key: KeyId) -> Vec<u8> {
 }
 
 pub fn record(serial: Serial) -> Vec<u8> {
-    indexed(&Index::All, serial)
+    [&[RECORD], &serial.0[..]].concat()
 }
 
 pub fn revocation(serial: Serial) -> Vec<u8> {
-    indexed(&Index::Revoked, serial)
+    [&[REVOCATION], &serial.0[..]].concat()
 }
 
-pub fn indexed(index: &Index, serial: Serial) -> Vec<u8> {
-    match index {
-        Index::All => [&[RECORD], &serial.0[..]].concat(),
-        Index::Revoked => [&[REVOCATION], &serial.0[..]].concat(),
-        Index::Name(name) => labelled(NAME, &name.to_string(), serial),
-        Index::Requester(requester) => labelled(REQUESTER, requester, serial),
-    }
+/// The hash of a name or a requester. A collision does no harm: listings check each record that
+/// they find.
+pub type Label = [u8; 8];
+
+pub fn label(text: &str) -> Label {
+    let [a, b, c, d, e, f, g, h, ..] = pki::sha256(text.as_bytes());
+    [a, b, c, d, e, f, g, h]
 }
 
-/// Where a record is listed by requester and by each of its names.
-pub fn listings(record: &Record) -> impl Iterator<Item = Vec<u8>> {
-    let names = record.certificate.names().iter();
-    let names = names.map(|name| labelled(NAME, &name.to_string(), record.serial));
-    names.chain([labelled(REQUESTER, &record.requester, record.serial)])
+/// What a record is listed under, each with its kind of key in format 1.
+pub fn labels(record: &Record) -> impl Iterator<Item = (u8, Label)> {
+    let names = record.certificate.names().iter().map(|name| (NAME, label(&name.to_string())));
+    names.chain([(REQUESTER, label(&record.requester))])
+}
+
+/// A key of `NAME` or `REQUESTER`. These are only read and pruned.
+pub fn old_listing(kind: u8, label: Label, serial: Serial) -> Vec<u8> {
+    [&[kind], &label[..], &serial.0].concat()
+}
+
+pub fn numbered(kind: u8, commit: u64) -> Vec<u8> {
+    [&[kind], &commit.to_be_bytes()[..]].concat()
 }
 
 /// A key of `EXPIRY` or `REVOKED_EXPIRY`.
@@ -99,6 +117,11 @@ pub fn expiry_of(kind: u8, record: &Record) -> Vec<u8> {
     )
 }
 
+/// A key of `DOCUMENT` or `DOCUMENT_VALUE`.
+pub fn document(kind: u8, key: &str) -> Vec<u8> {
+    [&[kind], key.as_bytes()].concat()
+}
+
 pub fn chunk(key: &[u8], number: u32) -> Vec<u8> {
     [&[CHUNK], key, &number.to_be_bytes()].concat()
 }
@@ -111,9 +134,4 @@ pub fn tail<const N: usize>(key: &[u8]) -> Result<[u8; N]> {
 /// The `N` bytes that follow `skip` others.
 pub fn part<const N: usize>(key: &[u8], skip: usize) -> Result<[u8; N]> {
     backend::array(key.get(skip..skip + N).unwrap_or_default())
-}
-
-/// A collision does no harm: listings check each record that they find.
-fn labelled(kind: u8, label: &str, serial: Serial) -> Vec<u8> {
-    [&[kind], &pki::sha256(label.as_bytes())[..8], &serial.0].concat()
 }

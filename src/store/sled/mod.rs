@@ -2,8 +2,10 @@
 
 mod ballast;
 mod directory;
+mod documents;
 mod engine;
 mod keys;
+mod listings;
 mod maintenance;
 mod migrations;
 mod packs;
@@ -13,11 +15,12 @@ mod tests;
 mod tree;
 mod writer;
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashMap, ops::Range, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use self::{directory::Directory, engine::Engine, reader::Reader};
@@ -26,8 +29,8 @@ pub use self::{
     maintenance::{SledStaging, compact, recover_authorities},
 };
 use super::{
-    Disk, Expiry, Record, Result, Revocation,
-    backend::{Backend, Event, EventKey, Index, Snapshot},
+    Disk, Document, DocumentHead, Expiry, Record, Result, Revocation,
+    backend::{BATCH, Backend, Entries, Event, EventKey, Index, Snapshot},
     blocking, format,
     group::Group,
 };
@@ -39,13 +42,14 @@ pub struct Sled {
     engine: Arc<Engine>,
     /// Running backups share it, and pruning is put off while any does.
     backups: Arc<RwLock<()>>,
+    nonces: Arc<Mutex<HashMap<u16, [u8; 18]>>>,
 }
 
 impl Sled {
     pub async fn open(data_dir: &Path) -> Result<Self> {
         let data_dir = data_dir.to_owned();
         let engine = blocking(move || Engine::open(Directory::lock(&data_dir)?)).await?;
-        Ok(Self { engine: Arc::new(engine), backups: Arc::default() })
+        Ok(Self { engine: Arc::new(engine), backups: Arc::default(), nonces: Arc::default() })
     }
 
     async fn run<T: Send + 'static>(
@@ -105,6 +109,15 @@ impl Backend for Sled {
         self.read(move |reader| reader.expiring(authority, after, before, limit)).await
     }
 
+    async fn expiring_serials(
+        &self,
+        seconds: Range<u64>,
+        before: Serial,
+        limit: usize,
+    ) -> Result<Vec<Serial>> {
+        self.read(move |reader| reader.expiring_serials(seconds, before, limit)).await
+    }
+
     async fn revoked(
         &self,
         authority: AuthorityId,
@@ -119,6 +132,32 @@ impl Backend for Sled {
 
     async fn events(&self, from: EventKey, before: EventKey, limit: usize) -> Result<Vec<Event>> {
         self.read(move |reader| reader.events(from, before, limit)).await
+    }
+
+    async fn document(&self, key: String) -> Result<Option<Document>> {
+        self.run(move |engine| engine.read_settled(|tree| documents::get(tree, &key))).await
+    }
+
+    async fn documents(
+        &self,
+        prefix: String,
+        after: String,
+        limit: usize,
+    ) -> Result<Vec<DocumentHead>> {
+        self.run(move |engine| {
+            engine.read_settled(|tree| documents::heads(tree, &prefix, &after, limit))
+        })
+        .await
+    }
+
+    async fn put_nonce(&self, slot: u16, nonce: [u8; 18]) -> Result<()> {
+        self.nonces.lock().insert(slot, nonce);
+        Ok(())
+    }
+
+    async fn take_nonce(&self, slot: u16, nonce: [u8; 18]) -> Result<bool> {
+        let mut nonces = self.nonces.lock();
+        Ok(nonces.get(&slot) == Some(&nonce) && nonces.remove(&slot).is_some())
     }
 
     async fn prune(&self, before: Timestamp) -> Result<u64> {
@@ -136,7 +175,20 @@ impl Backend for Sled {
             let (entries, cursor) = sled.read(read).await?;
             Ok(Some((entries, (sled, running, cursor))))
         });
-        Ok(Snapshot { control, total: tally.entries, entries: entries.boxed() })
+        let documents =
+            stream::try_unfold((self.clone(), String::new()), |(sled, after)| async move {
+                let read = move |tree: &tree::Tree| {
+                    let heads = documents::heads(tree, "", &after, BATCH)?;
+                    heads
+                        .iter()
+                        .filter_map(|head| documents::get(tree, &head.key).transpose())
+                        .collect()
+                };
+                let documents: Vec<Document> = sled.run(|engine| engine.read_settled(read)).await?;
+                let last = documents.last().map(|last| last.head.key.clone());
+                Ok(last.map(|last| (Entries { documents, ..Entries::default() }, (sled, last))))
+            });
+        Ok(Snapshot { control, total: tally.entries, entries: entries.chain(documents).boxed() })
     }
 
     async fn size(&self) -> Result<u64> {

@@ -1,7 +1,12 @@
 //! Reads the tree as it was after a given commit.
 
+use std::{iter, ops::Range};
+
+use parking_lot::RwLock;
+
 use super::{
     keys::{self, NO_SERIAL},
+    listings::Listings,
     tree::{Entry, Tree},
 };
 use crate::{
@@ -21,6 +26,7 @@ impl format::Stored for History {}
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
     pub tree: &'a Tree,
+    pub listings: &'a RwLock<Listings>,
     pub commit: u64,
 }
 
@@ -34,11 +40,57 @@ impl Reader<'_> {
     }
 
     pub fn records(&self, index: &Index, before: Serial, limit: usize) -> Result<Vec<Record>> {
-        let listed =
-            self.tree.falling(keys::indexed(index, NO_SERIAL), keys::indexed(index, before));
-        collect(listed, limit, |entry| match index {
-            Index::All => self.record_at(entry),
-            _ => self.record(Serial(keys::tail(&entry.key)?)),
+        let falling = |key: fn(Serial) -> Vec<u8>| self.tree.falling(key(NO_SERIAL), key(before));
+        match index {
+            Index::All => collect(falling(keys::record), limit, |entry| self.record_at(entry)),
+            Index::Revoked => collect(falling(keys::revocation), limit, |entry| {
+                self.record(Serial(keys::tail(&entry.key)?))
+            }),
+            Index::Name(name) => self.listed(keys::NAME, &name.to_string(), before, limit),
+            Index::Requester(requester) => self.listed(keys::REQUESTER, requester, before, limit),
+            Index::Among(serials) => {
+                self.existing(serials.iter().filter(|it| **it < before), limit)
+            }
+        }
+    }
+
+    /// The highest serials of those that expire within a range of seconds.
+    pub fn expiring_serials(
+        &self,
+        Range { start, end }: Range<u64>,
+        before: Serial,
+        limit: usize,
+    ) -> Result<Vec<Serial>> {
+        let mut highest = Vec::new();
+        let trim = |serials: &mut Vec<Serial>| {
+            serials.sort_by(|one, other| other.cmp(one));
+            serials.truncate(limit);
+        };
+        for authority in self.authorities() {
+            let authority = authority?;
+            let key = |second| keys::expiry(keys::EXPIRY, authority, (second, NO_SERIAL));
+            for entry in self.tree.rising(key(start), key(end)) {
+                highest.extend(Some(Serial(keys::tail(&entry?.key)?)).filter(|it| *it < before));
+                if highest.len() > 4 * limit {
+                    trim(&mut highest);
+                }
+            }
+        }
+        trim(&mut highest);
+        Ok(highest)
+    }
+
+    /// Those that have signed a record, by hopping through the expiry index.
+    pub fn authorities(&self) -> impl Iterator<Item = Result<AuthorityId>> {
+        let mut cursor = Some(vec![keys::EXPIRY]);
+        iter::from_fn(move || {
+            let entry = self.tree.rising(cursor.take()?, vec![keys::EXPIRY + 1]).next()?;
+            let authority = entry.and_then(|entry| keys::part(&entry.key, 1)).map(AuthorityId);
+            cursor = authority
+                .as_ref()
+                .ok()
+                .map(|it| keys::expiry(keys::EXPIRY, *it, (u64::MAX, NO_SERIAL)));
+            Some(authority)
         })
     }
 
@@ -92,6 +144,37 @@ impl Reader<'_> {
     pub fn history(&self, serial: Serial) -> Result<History> {
         let entry = self.tree.get(&keys::revocation(serial))?;
         Ok(entry.map(|entry| self.tree.value(&entry)).transpose()?.flatten().unwrap_or_default())
+    }
+
+    fn listed(
+        &self,
+        kind: u8,
+        text: &str,
+        mut before: Serial,
+        limit: usize,
+    ) -> Result<Vec<Record>> {
+        let (label, mut records) = (keys::label(text), Vec::new());
+        loop {
+            let key = |serial| keys::old_listing(kind, label, serial);
+            let old = collect(self.tree.falling(key(NO_SERIAL), key(before)), limit, |entry| {
+                keys::tail(&entry.key).map(|it| Some(Serial(it)))
+            })?;
+            let search = self.listings.read().search(label, before, limit);
+            let serials = search.finish(self.tree, old)?;
+            records.extend(self.existing(serials.iter(), limit - records.len())?);
+            match serials.last() {
+                Some(last) if serials.len() == limit && records.len() < limit => before = *last,
+                _ => return Ok(records),
+            }
+        }
+    }
+
+    fn existing<'a>(
+        &self,
+        serials: impl Iterator<Item = &'a Serial>,
+        limit: usize,
+    ) -> Result<Vec<Record>> {
+        serials.filter_map(|serial| self.record(*serial).transpose()).take(limit).collect()
     }
 
     fn revocation(&self, serial: Serial) -> Result<Option<format::Revocation>> {

@@ -5,7 +5,7 @@ use futures::FutureExt;
 use super::{keys, migrations, tree::Tree};
 use crate::{
     pki::{AuthorityId, SealKey, Serial},
-    store::{backend::Index, tests::*, *},
+    store::{tests::*, *},
 };
 
 #[tokio::test]
@@ -142,10 +142,50 @@ async fn the_largest_entries_stay_in_the_log_and_pruning_leaves_none_of_them() {
     let (before, after) = compact(&ca.site.location).await.unwrap();
     assert!(after < before / 2, "from {before} to {after}");
     let entries = Tree::open(&ca.site.file("store")).unwrap().rising(vec![], vec![0xff]).count();
-    assert_eq!(entries, 4 + 5, "those of an empty store, and of one leaf with its event");
+    assert_eq!(entries, 4 + 4, "those of an empty store, and of one leaf with its event");
     ca.reopen().await;
     assert_eq!(contents(&ca.store).await, expected);
     assert!(ca.store.certificate(kept.serial).await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn names_are_found_across_the_runs_and_the_log_through_restarts_and_pruning() {
+    let mut ca = Fixture::new(Site::sled()).await;
+    // Out of order in time, and with every third outliving its neighbours.
+    let mut records = Vec::new();
+    for round in 0..9 {
+        let make = |n: i64| {
+            let (name, life) = (format!("n{}.test", n % 7), if n % 3 == 0 { 5000 } else { 10 });
+            ca.record(&[&name], &format!("r{}", n % 2), n * 37 % 901, life)
+        };
+        let batch = Vec::from_iter((100 * round..100 * (round + 1)).map(make));
+        let commits = batch.iter().map(|record| ca.store.commit(issue(record)));
+        futures::future::try_join_all(commits).await.unwrap();
+        records.extend(batch);
+    }
+    records.sort_by_key(|record| std::cmp::Reverse(record.serial));
+    for now in [0, 400, 1000, 5400, 9000] {
+        ca.store.prune(at(now)).await.unwrap();
+        records.retain(|record| record.certificate.not_after() >= at(now));
+        for _ in 0..2 {
+            let by_name =
+                CertificateQuery { name: "n3.test".parse().ok(), limit: 7, ..Default::default() };
+            let by_requester =
+                CertificateQuery { requester: Some("r1".into()), ..Default::default() };
+            let by_time =
+                CertificateQuery { valid_at: Some(at(5850)), limit: 5, ..Default::default() };
+            let by_end = CertificateQuery { expires_before: Some(at(30)), ..Default::default() };
+            for query in [by_name, by_requester, by_time, by_end] {
+                let expected = serials(records.iter().filter(|record| query.matches(record)));
+                assert!(now > 0 || expected.len() > 10);
+                assert_eq!(serials(&list(&ca.store, query).await), expected, "at {now}");
+            }
+            ca.reopen().await;
+        }
+    }
+    ca.store.close().await;
+    let entries = Tree::open(&ca.site.file("store")).unwrap().rising(vec![], vec![0xff]).count();
+    assert_eq!(entries, 4, "those of an empty store");
 }
 
 #[tokio::test]
@@ -185,7 +225,7 @@ async fn a_store_of_a_newer_format_does_not_open() {
 fn the_other_keys_of_format_1_do_not_move() {
     let serial = Serial([b's'; 18]);
     let shown = |key: Vec<u8>| key.escape_ascii().to_string().replace(&"s".repeat(18), " serial");
-    assert_eq!(shown(keys::indexed(&Index::Revoked, serial)), "R serial");
+    assert_eq!(shown(keys::revocation(serial)), "R serial");
     let revoked = keys::expiry(keys::REVOKED_EXPIRY, AuthorityId(*b"authorit"), (0x41, serial));
     assert_eq!(shown(revoked), r"Sauthorit\x00\x00\x00\x00\x00\x00\x00A serial");
     assert_eq!(shown(keys::chunk(b"tokens", 2)), r"Xtokens\x00\x00\x00\x02");

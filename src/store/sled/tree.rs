@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+use rustix::fs::{IFlags, StatVfsMountFlags, fstatvfs, ioctl_getflags, ioctl_setflags};
 
 use super::{
     keys,
@@ -50,7 +50,7 @@ impl Tree {
                 Err(sled::Error::Io(error))
                     if error.kind() == ErrorKind::Other && Instant::now() < deadline =>
                 {
-                    thread::sleep(Duration::from_millis(10));
+                    thread::sleep(Duration::from_millis(1));
                 }
                 outcome => break outcome?,
             }
@@ -62,7 +62,8 @@ impl Tree {
                 tracing::warn!(
                     %cause,
                     "the store's file system refuses synchronous files, so a power cut can damage \
-                     the store: keep it on ext4, XFS or Btrfs, or use PostgreSQL",
+                     the store: mount it with the option `sync`, keep the store on ext4, XFS or \
+                     Btrfs, or use PostgreSQL",
                 );
             });
         }
@@ -91,6 +92,12 @@ impl Tree {
     /// The entries between two keys, both excluded.
     pub fn rising(&self, after: Vec<u8>, before: Vec<u8>) -> impl Iterator<Item = Result<Entry>> {
         packs::rising(&self.raw, after, before).map(|pair| Entry::new(pair?))
+    }
+
+    /// The entries whose keys start with `prefix`, and do not go on with 32 bytes of ones.
+    pub fn all_of(&self, prefix: &[u8]) -> impl Iterator<Item = Result<Entry>> + use<'_> {
+        let own = self.get(prefix).transpose();
+        own.into_iter().chain(self.rising(prefix.into(), [prefix, &[0xff; 32]].concat()))
     }
 
     pub fn falling(&self, after: Vec<u8>, before: Vec<u8>) -> impl Iterator<Item = Result<Entry>> {
@@ -125,6 +132,9 @@ impl Tree {
 /// written for durable, and says so in later segments' headers. It writes during reads too, when it
 /// splits a page, so a sync after each commit would leave holes that its recovery skips.
 fn write_through(log: &File) -> rustix::io::Result<()> {
+    if fstatvfs(log)?.f_flag.contains(StatVfsMountFlags::SYNCHRONOUS) {
+        return Ok(());
+    }
     ioctl_setflags(log, ioctl_getflags(log)? | IFlags::SYNC)
 }
 
@@ -170,10 +180,17 @@ impl Batch {
     }
 
     pub fn remove(&mut self, tree: &Tree, key: &[u8]) -> Result<()> {
-        let Some(entry) = tree.get(key)? else { return Ok(()) };
+        tree.get(key)?.into_iter().for_each(|entry| self.remove_entry(entry));
+        Ok(())
+    }
+
+    pub fn remove_all(&mut self, tree: &Tree, prefix: &[u8]) -> Result<()> {
+        tree.all_of(prefix).try_for_each(|entry| entry.map(|entry| self.remove_entry(entry)))
+    }
+
+    pub fn remove_entry(&mut self, entry: Entry) {
         self.changes.extend(entry.chunk_keys().map(|key| (key, None)));
         self.changes.insert(entry.key, None);
-        Ok(())
     }
 }
 

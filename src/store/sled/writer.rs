@@ -6,13 +6,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    documents,
     keys::{self, NO_SERIAL},
+    listings,
     packs::{self, Changes},
     reader::Reader,
     tree::{Batch, Tree},
 };
 use crate::{
-    pki::{AuthorityId, KeyId, Serial},
+    pki::{KeyId, Serial},
     store::{
         Record, Result, Revocation, StoreError,
         backend::{self, BATCH, Entries, EventKey},
@@ -45,6 +47,7 @@ pub struct Draft {
     /// Whether more of it changed than the count of revocations.
     pub outdates_copy: bool,
     pub revoked: Vec<Serial>,
+    pub listings: listings::Update,
 }
 
 impl<'a> Writer<'a> {
@@ -54,13 +57,22 @@ impl<'a> Writer<'a> {
         Self {
             reader,
             before,
-            draft: Draft { batch, tally, control: None, outdates_copy: false, revoked: Vec::new() },
+            draft: Draft {
+                batch,
+                tally,
+                control: None,
+                outdates_copy: false,
+                revoked: Vec::new(),
+                listings: Default::default(),
+            },
         }
     }
 
     pub fn commit(&mut self, group: Group) -> Result<Vec<Result<()>>> {
         let tree = self.reader.tree;
+        let heads = group.documents().filter_map(|key| documents::head(tree, key).transpose());
         let facts = Facts {
+            revisions: heads.map(|it| it.map(|it| (it.key, it.revision))).collect::<Result<_>>()?,
             head: self.before.head,
             tokens: if group.changes_control() {
                 self.before.tokens.clone()
@@ -78,6 +90,9 @@ impl<'a> Writer<'a> {
     }
 
     pub fn apply(&mut self, writes: Writes) -> Result<()> {
+        for key in &writes.deleted_documents {
+            documents::delete(&mut self.draft.batch, self.reader.tree, key)?;
+        }
         self.add(writes.entries)?;
         for (serial, revocation) in &writes.revocations {
             let record = self.reader.record(*serial)?.ok_or(StoreError::NoSuchCertificate)?;
@@ -103,7 +118,9 @@ impl<'a> Writer<'a> {
 
     pub fn prune(&mut self, before: Timestamp) -> Result<u64> {
         let tree = self.reader.tree;
+        let has_old_listings = tree.all_of(&[keys::REQUESTER]).next().is_some();
         let mut deleted = 0;
+        self.draft.listings.prune(backend::seconds(before));
         for serial in self.expired(backend::seconds(before))? {
             let record = self.reader.record(serial)?;
             let record =
@@ -111,7 +128,9 @@ impl<'a> Writer<'a> {
             let expiries =
                 [keys::EXPIRY, keys::REVOKED_EXPIRY].map(|kind| keys::expiry_of(kind, &record));
             let own = [keys::record(serial), keys::revocation(serial)];
-            for key in keys::listings(&record).chain(expiries).chain(own) {
+            let listings = keys::labels(&record).filter(|_| has_old_listings);
+            let listings = listings.map(|(kind, label)| keys::old_listing(kind, label, serial));
+            for key in listings.chain(expiries).chain(own) {
                 self.draft.batch.remove(tree, &key)?;
             }
             deleted += 1;
@@ -119,7 +138,7 @@ impl<'a> Writer<'a> {
         for event in
             tree.rising(vec![keys::EVENT], keys::event(EventKey::new(before, 0))).take(BATCH)
         {
-            self.draft.batch.remove(tree, &event?.key)?;
+            self.draft.batch.remove_entry(event?);
             deleted += 1;
         }
         self.draft.tally.entries = self.draft.tally.entries.saturating_sub(deleted);
@@ -128,6 +147,8 @@ impl<'a> Writer<'a> {
 
     /// `None` if there is nothing to write.
     pub fn finish(mut self) -> Result<Option<Draft>> {
+        let Draft { listings, batch, .. } = &mut self.draft;
+        self.reader.listings.read().draft(listings, batch, self.reader.tree)?;
         if self.draft.batch.changes.is_empty() {
             return Ok(None);
         }
@@ -141,10 +162,13 @@ impl<'a> Writer<'a> {
             let batch = &mut self.draft.batch;
             batch.insert(keys::record(record.serial), &format::Record::from(record))?;
             batch.insert(keys::expiry_of(keys::EXPIRY, record), &record.generation)?;
-            keys::listings(record).try_for_each(|key| batch.insert(key, &()))?;
+            self.draft.listings.add(record);
             if let Some(revocation) = &record.revocation {
                 self.revoke(record, revocation)?;
             }
+        }
+        for document in entries.documents {
+            documents::put(&mut self.draft.batch, self.reader.tree, document)?;
         }
         for key in entries.blocked_keys {
             self.draft.batch.insert(keys::blocked(key), &())?;
@@ -163,16 +187,13 @@ impl<'a> Writer<'a> {
         batch.replace(tree, &keys::expiry_of(keys::REVOKED_EXPIRY, record), &())
     }
 
-    /// A batch of the records that expired before then, hopping from one authority to the next.
+    /// A batch of the records that expired before then.
     fn expired(&self, before: u64) -> Result<Vec<Serial>> {
         let mut serials = Vec::new();
-        let mut cursor = vec![keys::EXPIRY];
-        while let Some(entry) = self.reader.tree.rising(cursor, vec![keys::EXPIRY + 1]).next() {
-            let authority = AuthorityId(keys::part(&entry?.key, 1)?);
+        for authority in self.reader.authorities() {
             let room = BATCH - serials.len();
-            let expired = self.reader.expiring(authority, (0, NO_SERIAL), before, room)?;
+            let expired = self.reader.expiring(authority?, (0, NO_SERIAL), before, room)?;
             serials.extend(expired.iter().map(|expiry| expiry.serial));
-            cursor = keys::expiry(keys::EXPIRY, authority, (u64::MAX, NO_SERIAL));
         }
         Ok(serials)
     }

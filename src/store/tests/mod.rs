@@ -93,6 +93,7 @@ impl Fixture {
             issued_at: at(issued),
             generation: 7,
             lifetime: Some(SignedDuration::from_secs(life)),
+            acme_account: Some("account".into()),
             revocation: None,
         }
     }
@@ -129,7 +130,7 @@ fn root() -> (Authority, KeyHandle) {
 
 pub fn signer(roots: &Roots) -> TestCa {
     let active = roots.authorities.active();
-    let KeyHandle::Software(key) = roots.keys.get(active.id).unwrap().clone();
+    let Some(KeyHandle::Software(key)) = roots.keys.get(active.id).cloned() else { panic!() };
     TestCa { certificate: active.certificate.clone(), key }
 }
 
@@ -163,6 +164,7 @@ pub fn token(name: &str) -> Token {
         old_secret: None,
         revision: 0,
         rate: "5/1h".parse().ok(),
+        acme_key: None,
     }
 }
 
@@ -181,7 +183,7 @@ fn event(time: Timestamp, actor: &str, names: &[Name]) -> AuditEvent {
 }
 
 pub fn change(action: Action) -> Change {
-    Change { action, events: Vec::new(), despite_freeze: false }
+    Change::new(action, Vec::new())
 }
 
 pub fn found(roots: &Roots) -> Action {

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::wait::PATIENCE;
+use super::{trusting, wait::PATIENCE};
 
 #[derive(Debug)]
 pub struct Response {
@@ -31,6 +31,20 @@ impl Response {
         assert!((200..300).contains(&self.status), "HTTP {}: {}", self.status, self.body);
         serde_json::from_str(&self.body).unwrap()
     }
+}
+
+/// One request to `localhost` at this address, verified by `bundle`.
+pub fn https(
+    address: SocketAddr,
+    bundle: &str,
+    method: &str,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> io::Result<Response> {
+    let tls =
+        rustls::ClientConnection::new(trusting(bundle).into(), "localhost".try_into().unwrap());
+    exchange(rustls::StreamOwned::new(tls.unwrap(), connect(address)?), method, path, headers, body)
 }
 
 pub(super) fn connect(address: SocketAddr) -> io::Result<TcpStream> {

@@ -2,8 +2,11 @@
 //! when it is dropped.
 
 mod control_plane;
+mod hsm;
 mod http;
+mod jws;
 mod length;
+mod network;
 mod objects;
 mod pods;
 mod process;
@@ -14,8 +17,11 @@ mod wait;
 mod webhook;
 
 pub use control_plane::ControlPlane;
-pub use http::Response;
+pub use hsm::Hsm;
+pub use http::{Response, https};
+pub use jws::{AccountKey, base64url, hashed};
 pub use length::{rounds, seed};
+pub use network::{OWN_ADDRESS, in_own_network};
 pub use objects::decoded;
 pub use pods::{pod, pod_request};
 pub use process::{Process, free_port};

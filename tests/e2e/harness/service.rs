@@ -58,6 +58,13 @@ impl ServiceBuilder {
         self
     }
 
+    /// Another command, such as `restore`, with the same folder, flags and variables.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = binary();
+        command.current_dir(self.dir()).args(words).args(&self.args).envs(self.env.clone());
+        command
+    }
+
     /// Starts it and waits until it is ready.
     #[track_caller]
     pub fn start(self) -> Service {
@@ -72,9 +79,7 @@ impl ServiceBuilder {
     }
 
     fn launch(&self) -> Process {
-        let mut command = binary();
-        command.current_dir(self.dir()).arg("serve").args(&self.args).envs(self.env.clone());
-        Process::spawn(command)
+        Process::spawn(self.command(&["serve"]))
     }
 }
 
@@ -214,6 +219,11 @@ impl Service {
         self.process.wait_for(HTTP, || self.listening(HTTP))
     }
 
+    #[track_caller]
+    pub fn acme_address(&self) -> SocketAddr {
+        self.process.wait_for(ACME, || self.listening(ACME))
+    }
+
     fn listening(&self, message: &str) -> Option<SocketAddr> {
         let log = self.log();
         let line = log.lines().find(|line| line.contains(message))?;
@@ -223,6 +233,7 @@ impl Service {
 }
 
 const GRPC: &str = "grpc listening";
+const ACME: &str = "acme listening";
 const HTTP: &str = "http listening";
 
 /// Calling it.

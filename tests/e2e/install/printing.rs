@@ -51,6 +51,12 @@ fn the_chart_prints_the_same_objects_for_every_option() {
             "-- --cert-manager beside --cert-manager-namespace theirs --kubernetes-signers",
             json!({"serve": {"cert-manager": "beside", "cert-manager-namespace": "theirs", "kubernetes-signers": true}}),
         ),
+        (
+            "pki",
+            "-- --acme-listen [::]:9443 --acme-http-port 8000 --pkcs11 pkcs11:token=ca?module-path=/hsm.so --pkcs11-pin-file /pin",
+            json!({"serve": {"acme-listen": "[::]:9443", "acme-http-port": 8000,
+  "pkcs11": "pkcs11:token=ca?module-path=/hsm.so", "pkcs11-pin-file": "/pin"}}),
+        ),
         ("pki", "--replicas 3 --store-secret db", json!({"replicas": 3, "storeSecret": "db"})),
         (
             "pki",
@@ -125,6 +131,8 @@ fn what_could_not_run_is_refused_with_the_cause() {
         ("-- --watch-namespaces a,B", "lower-case"),
         ("-- --listen 127.0.0.1:8443", "try 0.0.0.0:8443"),
         ("-- --listen [::]:8080", "both"),
+        ("-- --acme-listen [::]:8443", "a port of its own"),
+        ("-- --pkcs11 pkcs11:token=ca?pin-value=hunter2", "--pkcs11-pin-file"),
         ("-- --data-dir /data", "volume"),
         ("-- --namespace pki", "before `--`"),
         ("-- --store postgres://ca:hunter2@db/ca", "use --store-secret"),

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Runs a command beside the service. The line is split at spaces.
-fn cli(service: &Service, line: &str) -> Output {
+pub fn cli(service: &Service, line: &str) -> Output {
     // After a leak, the endpoint's certificate and `ca.crt` take a moment to meet again.
     eventually("the service is verified", || {
         let output = service.cli(&line.split_whitespace().collect::<Vec<_>>());
@@ -33,20 +33,20 @@ fn cli(service: &Service, line: &str) -> Output {
     })
 }
 
-fn status(service: &Service) -> Value {
+pub fn status(service: &Service) -> Value {
     let output = cli(service, "status -o json");
     serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
 #[track_caller]
-fn wait_for_problem(service: &Service, text: &str) {
+pub fn wait_for_problem(service: &Service, text: &str) {
     eventually(&format!("the status says {text:?}"), || {
         let problems = status(service)["problems"].to_string();
         problems.contains(text).then_some(()).ok_or(problems)
     });
 }
 
-fn active(service: &Service) -> String {
+pub fn active(service: &Service) -> String {
     let authorities = status(service)["authorities"].take();
     let is_active = |it: &&Value| it["state"] == "AUTHORITY_STATE_ACTIVE";
     authorities.as_array().unwrap().iter().find(is_active).unwrap()["id"].as_str().unwrap().into()
@@ -92,7 +92,7 @@ fn short_lived_intermediate(shop: &Workshop, name: &str, seconds: i64) {
 }
 
 /// Runs `openssl ca` as the CA in `NAME.crt`, whose CRL numbers start near the top of their range.
-fn openssl_ca(shop: &Workshop, name: &str, arguments: &str) {
+pub fn openssl_ca(shop: &Workshop, name: &str, arguments: &str) {
     if !shop.path(&format!("{name}.index")).exists() {
         shop.write(&format!("{name}.index"), "");
         shop.write(&format!("{name}.number"), format!("70{}\n", "00".repeat(15)));
@@ -114,6 +114,6 @@ fn started_from(shop: &Workshop, name: &str, flags: &[&str]) -> Service {
 }
 
 #[track_caller]
-fn says(output: impl AsRef<str>, text: &str) {
+pub fn says(output: impl AsRef<str>, text: &str) {
     assert!(output.as_ref().contains(text), "expected {text:?} in:\n{}", output.as_ref());
 }

@@ -23,13 +23,20 @@
 {{- end }}
 {{- $grpc := get .Values.serve "listen" | default ":8443" }}
 {{- $http := get .Values.serve "http-listen" | default ":8080" }}
-{{- range list $grpc $http }}
+{{- $acme := get .Values.serve "acme-listen" }}
+{{- range list $grpc $http $acme }}
 {{- if regexMatch `^127\.|^\[::1\]|:0$` . }}
 {{- fail (printf "nothing could reach a pod at %s: listen on 0.0.0.0 or [::], at a fixed port" .) }}
 {{- end }}
 {{- end }}
 {{- if eq (include "service-ca.port" $grpc) (include "service-ca.port" $http) }}
 {{- fail "serve.listen and serve.http-listen both have the same port" }}
+{{- end }}
+{{- if has (include "service-ca.port" $acme) (list "8443" "8080" (include "service-ca.port" $grpc) (include "service-ca.port" $http)) }}
+{{- fail "serve.acme-listen needs a port of its own, such as 9443" }}
+{{- end }}
+{{- if regexMatch `(?i)pin-value` (get .Values.serve "pkcs11") }}
+{{- fail "serve.pkcs11 must not hold the PIN: mount it with extraVolumes, and set serve.pkcs11-pin-file" }}
 {{- end }}
 {{- $instead := dict
   "data-dir" "the data is on the pod's volume"

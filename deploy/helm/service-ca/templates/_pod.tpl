@@ -36,7 +36,7 @@ spec:
     {{- else if and $value (kindIs "bool" $value) }}
     - --{{ $flag }}
     {{- else if $value }}
-    - {{ printf "--%s=%s" $flag $value | quote }}
+    - {{ printf "--%s=%v" $flag $value | quote }}
     {{- end }}
     {{- end }}
     env:
@@ -64,6 +64,9 @@ spec:
     ports:
     - {name: grpc, containerPort: {{ $grpcPort }}}
     - {name: http, containerPort: {{ $httpPort }}}
+    {{- with get .Values.serve "acme-listen" }}
+    - {name: acme, containerPort: {{ include "service-ca.port" . }}}
+    {{- end }}
     livenessProbe:
       httpGet: {path: /healthz, port: http}
       periodSeconds: 20

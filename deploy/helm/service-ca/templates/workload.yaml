@@ -8,6 +8,9 @@ spec:
   ports:
   - {name: grpc, port: 8443, targetPort: grpc, appProtocol: tls}
   - {name: http, port: 8080, targetPort: http}
+  {{- with get .Values.serve "acme-listen" }}
+  - {name: acme, port: {{ include "service-ca.port" . }}, targetPort: acme, appProtocol: tls}
+  {{- end }}
 ---
 {{- if .Values.storeSecret }}
 apiVersion: apps/v1

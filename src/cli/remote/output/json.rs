@@ -78,29 +78,33 @@ messages! {
     AuditEvent { time, actor, action, refused, subject, names, reason, peer, count }
     Authority {
         id, certificate_pem, subject, not_before, not_after, has_unknown_leaves, intermediate,
-        since, rotate_at, cross_signed_by, retire_at; state
+        since, rotate_at, cross_signed_by, retire_at, key_uri; state
     }
+    AuthorityRequest { id, csr_pem, subject, created_at }
     Certificate {
         serial, chain_pem, dns_names, ip_addresses, not_before, not_after, renew_at, authority_id,
         requester, revocation, client_auth, issued_at, untrusted, subject, uris, client_only
     }
-    CreateTokenResponse { secret, token, warnings }
+    CreateAuthorityRequestResponse { request }
+    CreateTokenResponse { secret, token, warnings, acme_key_id, acme_hmac_key }
     GetBundleResponse { bundle_pem, sha256, ca_id, generation }
     GetCertificateResponse { certificate }
     GetStatusResponse {
         problems, ca_id, generation, authorities, rotation, publication, expiring_certificates,
-        old_root_certificates, store, version, time, warnings, expiring_count, old_root_count
+        old_root_certificates, store, version, time, warnings, expiring_count, old_root_count,
+        old_root_acme_count
     }
     ImportAuthorityResponse { rotation, warnings, authorities }
     IssueCertificateResponse { certificate, private_key_pem, bundle_pem, warnings }
     LaggingTarget { kind, name, reason, since }
+    ListAuthorityRequestsResponse { requests }
     ListTokensResponse { tokens }
     Publication { generation, kinds, lagging, publisher }
     RetireAuthorityResponse { authority, live_certificates, live_count, warnings }
     Revocation { revoked_at, revoked_by; reason }
     RevokeCertificateResponse { certificate, others_revoked }
     RevokeRequesterResponse { revoked }
-    RollTokenResponse { secret, token }
+    RollTokenResponse { secret, token, acme_key_id, acme_hmac_key }
     RotateAuthorityResponse { rotation }
     Rotation {
         authority_id, previous_authority_id, cross_signed, plan, warnings, targets,
@@ -110,7 +114,7 @@ messages! {
     TargetKind { kind, targets, current, problem }
     Token {
         name, allowed_names, allow_client_auth, created_at, expires_at, rate,
-        old_secret_expires_at, allowed_subjects, allowed_uris; role
+        old_secret_expires_at, allowed_subjects, allowed_uris, acme; role
     }
     UpdateTokenResponse { token, warnings }
 }

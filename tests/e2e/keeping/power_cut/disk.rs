@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::harness::{Run, tool};
 
-/// ext4 in a loop-mounted image. The image holds what the file system has sent to its disk, and
+/// A file system in a loop-mounted image. The image holds what the file system has sent to its disk, and
 /// none of what waits in memory, so a copy of it is the disk as a power cut would leave it.
 pub struct Disk {
     images: TempDir,
@@ -20,9 +20,12 @@ impl Disk {
     pub fn mount_at(mount_point: &Path) -> Self {
         let disk = Self { images: TempDir::new().unwrap(), mount_point: mount_point.into() };
         File::create(disk.image()).unwrap().set_len(8 << 30).unwrap();
-        // Nothing is left to be initialised in the background, where it would disturb a copy.
-        let mut format = tool("mkfs.ext4");
-        format.args(["-q", "-E", "lazy_itable_init=0,lazy_journal_init=0"]);
+        let (mut format, options) = match file_system().as_str() {
+            "xfs" => (tool("mkfs.xfs"), &["-q"][..]),
+            // Nothing is left to be initialised in the background, where it would disturb a copy.
+            _ => (tool("mkfs.ext4"), &["-q", "-E", "lazy_itable_init=0,lazy_journal_init=0"][..]),
+        };
+        format.args(options);
         format.arg(disk.image()).run().ok();
         fs::create_dir(mount_point).unwrap();
         disk.mount();
@@ -39,20 +42,29 @@ impl Disk {
         fs::rename(copy, self.image()).unwrap();
         self.mount();
         assert!(
-            fs::read(canary).unwrap_or_default().is_empty(),
+            file_system() == "ext4-sync" || !fs::read(canary).is_ok_and(|kept| kept == b"lost"),
             "an unsynced file survived, so this was no power cut: did something call sync?"
         );
     }
 
     fn mount(&self) {
-        // With the usual 5 seconds, the journal could be written in the middle of a copy.
-        let mut mount = tool("mount");
-        mount.args(["-o", "loop,commit=600"]).arg(self.image()).arg(&self.mount_point).run().ok();
+        let options = match file_system().as_str() {
+            "xfs" => "loop,nouuid",
+            // With the usual 5 seconds, the journal could be written in the middle of a copy.
+            "ext4" => "loop,commit=600",
+            "ext4-sync" => "loop,commit=600,sync",
+            other => panic!("FAULT_DISK is ext4, ext4-sync or xfs, and not {other}"),
+        };
+        tool("mount").args(["-o", options]).arg(self.image()).arg(&self.mount_point).run().ok();
     }
 
     fn image(&self) -> PathBuf {
         self.images.path().join("image")
     }
+}
+
+fn file_system() -> String {
+    std::env::var("FAULT_DISK").unwrap_or("ext4".into())
 }
 
 impl Drop for Disk {

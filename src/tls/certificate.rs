@@ -3,12 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use rustls::{
-    crypto::aws_lc_rs::sign::any_supported_type,
-    server::{ClientHello, ResolvesServerCert},
+    ServerConfig,
+    crypto::aws_lc_rs::{default_provider, sign::any_supported_type},
+    server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
     sign::CertifiedKey,
 };
 use rustls_pki_types::PrivatePkcs8KeyDer;
 use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 use crate::{
@@ -27,6 +29,18 @@ pub struct ServingCertificate {
 }
 
 impl ServingCertificate {
+    pub fn acceptor(&self, protocols: &[&[u8]]) -> Result<TlsAcceptor, rustls::Error> {
+        let mut tls = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(self.clone()));
+        tls.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        // Connections are long-lived, and a resumed one would skip the check of a replaced root.
+        tls.session_storage = Arc::new(NoServerSessionStorage {});
+        tls.send_tls13_tickets = 0;
+        Ok(Arc::new(tls).into())
+    }
+
     /// Gets a certificate and keeps it renewed, for ever. A failure keeps the one in use.
     pub async fn keep_renewed(&self, endpoint: &Endpoint) {
         let (mut pause, mut replacing) = (FIRST_RETRY, None);

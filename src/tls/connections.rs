@@ -2,20 +2,24 @@
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
+use futures::TryFutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Resource, getrlimit};
 use tokio::{
+    net::{TcpListener, TcpStream},
     task::{AbortHandle, Id, JoinSet},
-    time::Instant,
+    time::{Instant, timeout},
 };
-use tracing::debug;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, warn};
 
-const MAX_CONNECTIONS: usize = 8192;
 /// Connections with no call under way that have never shown a credential, handshakes included.
 /// It is high enough for a fleet of 2,000 agents to come back at once after a restart.
 const MAX_STRANGERS: usize = 2048;
 /// File descriptors left for the store, the cluster and the HTTP port.
 const SPARE_FILES: usize = 512;
+/// Well inside the 30 seconds that Kubernetes gives a pod.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The connections' tasks. A newcomer is always let in, since refusing at a limit would let idle
 /// connections lock everyone out: the least useful connection is closed in its place.
@@ -26,18 +30,43 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn new() -> Self {
+    pub fn new(most: usize) -> Self {
         let files = getrlimit(Resource::Nofile).current.and_then(|files| files.try_into().ok());
         let files: usize = files.unwrap_or(usize::MAX);
-        Self::with_limit(MAX_CONNECTIONS.min(files - SPARE_FILES.min(files / 2)))
+        Self::with_limit(most.min(files - SPARE_FILES.min(files / 2)))
     }
 
     fn with_limit(limit: usize) -> Self {
         Self { tasks: JoinSet::new(), open: HashMap::new(), limit }
     }
 
+    /// Serves each connection to `listener` until stopped, and then lets them finish.
+    pub async fn serve<F>(
+        mut self,
+        mut listener: TcpListener,
+        stop: &CancellationToken,
+        serve: impl Fn(TcpStream, Arc<Connection>) -> F,
+    ) where
+        F: Future<Output = Result<(), tower::BoxError>> + Send + 'static,
+    {
+        // axum's `accept` waits out errors such as running out of file descriptors.
+        while let Some((stream, peer)) =
+            stop.run_until_cancelled(axum::serve::Listener::accept(&mut listener)).await
+        {
+            self.admit(peer, |connection| {
+                serve(stream, connection)
+                    .unwrap_or_else(move |error| debug!(%peer, %error, "a connection failed"))
+            });
+        }
+        drop(listener);
+        let ended = async { while self.tasks.join_next().await.is_some() {} };
+        if timeout(DRAIN_TIMEOUT, ended).await.is_err() {
+            warn!("closing connections whose calls did not finish in time");
+        }
+    }
+
     /// Runs `serve` until it ends or has to give way.
-    pub fn admit<F>(&mut self, peer: SocketAddr, serve: impl FnOnce(Arc<Connection>) -> F)
+    fn admit<F>(&mut self, peer: SocketAddr, serve: impl FnOnce(Arc<Connection>) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -52,11 +81,6 @@ impl Connections {
         let connection = Arc::new(Connection { peer, activity: Mutex::new(activity) });
         let task = self.tasks.spawn(serve(connection.clone()));
         self.open.insert(task.id(), (connection, task));
-    }
-
-    /// Waits until every connection has ended.
-    pub async fn ended(&mut self) {
-        while self.tasks.join_next().await.is_some() {}
     }
 
     /// At a limit: idle before busy, anonymous before authenticated, then the longest unused.
@@ -163,7 +187,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn strangers_have_a_lower_limit_of_their_own() {
-        let mut connections = Connections::with_limit(MAX_CONNECTIONS);
+        let mut connections = Connections::with_limit(8192);
         let _streaming = admit(&mut connections, 1).await.begin_call();
         for port in 2..2100 {
             admit(&mut connections, port).await;

@@ -1,0 +1,151 @@
+//! Handshakes through a thousand root rotations, with kills, among clients that reload late or never.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    thread,
+    time::Duration,
+};
+
+use rustls::{
+    ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection,
+    crypto::aws_lc_rs::default_provider,
+};
+use service_ca::{
+    client::{Client, Resolver},
+    proto::WatchCertificateRequest,
+};
+use tokio::runtime::{Handle, Runtime};
+
+use crate::{
+    Bench,
+    harness::{Service, eventually, trusting},
+    report::{figure, judged},
+};
+
+const NAME: &str = "web.bench.svc";
+
+#[derive(Default)]
+struct Tally {
+    handshakes: u64,
+    failed: u64,
+    kills: u64,
+}
+
+/// A rotation takes seconds however fast the machine is, so many CAs rotate side by side.
+pub fn measure(bench: &Bench) {
+    let (cas, each) = bench.size((25, 40), (1, 3));
+    bench.machine.unpin();
+    let runtime = Runtime::new().unwrap();
+    let tallies: Vec<_> = thread::scope(|scope| {
+        let runs = Vec::from_iter((0..cas).map(|_| scope.spawn(|| rotate(runtime.handle(), each))));
+        runs.into_iter().map(|run| run.join().unwrap()).collect()
+    });
+    runtime.shutdown_background();
+    let sum = |of: fn(&Tally) -> u64| tallies.iter().map(of).sum::<u64>();
+    let (failed, handshakes) = (sum(|it| it.failed), sum(|it| it.handshakes));
+    let what = format!("Failed handshakes in {} root rotations", cas * each);
+    judged(what, format!("{failed} of {handshakes}"), "none", failed == 0);
+    figure("Kills during those rotations", sum(|it| it.kills));
+}
+
+fn rotate(runtime: &Handle, rotations: u64) -> Tally {
+    let mut service =
+        Service::start(&["--propagation-delay=1s", "--ca-overlap=4s", "--default-lifetime=12s"]);
+    let client = Client::new([service.address().to_string()], service.ca_file()).unwrap();
+    let client = client.with_token_file(service.data_dir().join("admin.token"));
+    let request = WatchCertificateRequest { dns_names: vec![NAME.into()], ..Default::default() };
+    let resolver = Arc::new(runtime.block_on(Resolver::start(client, request)).unwrap());
+    let server = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions();
+    let server = Arc::new(server.unwrap().with_no_client_auth().with_cert_resolver(resolver));
+    let (over, ca_file) = (AtomicBool::new(false), service.ca_file());
+    thread::scope(|scope| {
+        let traffic = scope
+            .spawn(|| connect_until(&over, &server, || std::fs::read_to_string(&ca_file).unwrap()));
+        let rotating = scope.spawn(|| {
+            let mut kills = 0;
+            for round in 0..rotations {
+                let id = round.to_string();
+                let phase = |service: &Service| {
+                    // It is refused for as long as a chain would be too long.
+                    let reply =
+                        service.cli(&["rotate", "--request-id", &id, "-o", "json"]).result();
+                    reply.inspect_err(|_| thread::sleep(Duration::from_millis(500)))
+                };
+                eventually("a rotation begins", || phase(&service));
+                // Every other rotation is killed, at moments that go through all its phases.
+                thread::sleep(Duration::from_millis(round * 173 % 1500));
+                if round % 2 == 0 {
+                    service.kill();
+                    service.restart();
+                    kills += 1;
+                }
+                eventually("the new root signs", || {
+                    thread::sleep(Duration::from_millis(250));
+                    phase(&service).is_ok_and(|it| {
+                        it.contains("PHASE_REISSUING") || it.contains("PHASE_COMPLETE")
+                    })
+                });
+            }
+            kills
+        });
+        let kills = rotating.join();
+        over.store(true, SeqCst);
+        Tally { kills: kills.unwrap(), ..traffic.join().unwrap() }
+    })
+}
+
+/// Every bundle that there has been is a client that loaded it and never another. It counts for as
+/// long as one of its roots is in the bundle, and a late reader is at any moment one of these.
+fn connect_until(
+    over: &AtomicBool,
+    server: &Arc<ServerConfig>,
+    bundle: impl Fn() -> String,
+) -> Tally {
+    let (mut clients, mut tally) = (Vec::<(String, Arc<ClientConfig>)>::new(), Tally::default());
+    let counts = |held: &str, current: &str| {
+        held.split_inclusive("END CERTIFICATE-----\n").any(|root| current.contains(root))
+    };
+    while !over.load(SeqCst) {
+        let current = bundle();
+        if clients.last().is_none_or(|(latest, _)| *latest != current) {
+            let mut config = trusting(&current);
+            config.resumption = rustls::client::Resumption::disabled();
+            clients.push((current.clone(), config.into()));
+        }
+        clients.retain(|(held, _)| counts(held, &current));
+        for (held, client) in &clients {
+            tally.handshakes += 1;
+            if let Err(error) = handshake(client, server)
+                && counts(held, &bundle())
+            {
+                eprintln!("a handshake failed: {error}");
+                tally.failed += 1;
+            }
+        }
+        thread::sleep(Duration::from_millis(200));
+    }
+    tally
+}
+
+fn handshake(client: &Arc<ClientConfig>, server: &Arc<ServerConfig>) -> Result<(), rustls::Error> {
+    let mut one: Connection =
+        ClientConnection::new(client.clone(), NAME.try_into().unwrap())?.into();
+    let mut other: Connection = ServerConnection::new(server.clone())?.into();
+    while one.is_handshaking() || other.is_handshaking() {
+        let mut bytes = Vec::new();
+        while one.wants_write() {
+            one.write_tls(&mut bytes).unwrap();
+        }
+        let mut unread = &bytes[..];
+        while !unread.is_empty() {
+            other.read_tls(&mut unread).unwrap();
+            other.process_new_packets()?;
+        }
+        std::mem::swap(&mut one, &mut other);
+    }
+    Ok(())
+}

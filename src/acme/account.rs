@@ -1,0 +1,74 @@
+//! An account: a key, and perhaps a token whose rights it has.
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    context::Context,
+    problem::{Kind, Problem},
+    stored::Stored,
+};
+use crate::{
+    ca::{ErrorKind, Session},
+    pki::{Base64Url, Jwk},
+};
+
+/// The group of the accounts that are bound to no token. Any other group is a token's id.
+pub const OPEN: &str = "open";
+pub const MAX_IN_GROUP: usize = 10_000;
+/// An account is kept at least this long after its last certificate ends.
+pub const KEPT: SignedDuration = SignedDuration::from_hours(400 * 24);
+/// Anyone can make an unbound account, so one that gets no certificate goes sooner.
+pub const KEPT_UNUSED: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Account {
+    /// Its group, a dash, and random digits.
+    pub id: String,
+    pub key: Jwk,
+    pub contact: Vec<String>,
+    pub deactivated: bool,
+    /// The hash of the token's secret, so that a new secret or a namesake gives it nothing.
+    pub token: Option<Base64Url>,
+}
+
+impl Account {
+    pub fn address(id: &str) -> String {
+        format!("acme/account/{id}")
+    }
+
+    pub fn index_address(key: &Jwk) -> String {
+        format!("acme/key/{}", key.thumbprint())
+    }
+
+    pub async fn find(context: &Context<'_>, id: &str) -> Result<Option<Stored<Self>>, Problem> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+        match id.len() <= 64 && id.bytes().all(is_plain) {
+            true => Stored::read(context.ca, &Self::address(id)).await,
+            false => Ok(None),
+        }
+    }
+
+    pub fn url(&self, context: &Context) -> String {
+        context.url(format_args!("account/{}", self.id))
+    }
+
+    /// Call it only for a request that this account's key has signed.
+    pub async fn admit(&self, context: &Context<'_>) -> Result<Session, Problem> {
+        if self.deactivated {
+            let refusal = Kind::Unauthorized.because("this account has been deactivated");
+            return Err(refusal.with_status(http::StatusCode::UNAUTHORIZED));
+        }
+        let (admission, peer) = (&context.ca.admission, context.peer);
+        let Some(hash) = &self.token else { return Ok(admission.admit_unbound(&self.id, peer)?) };
+        let admitted = admission.admit_bound(hash.0[..].try_into().unwrap_or_default(), peer).await;
+        admitted.map_err(|error| match error.kind() {
+            // Clients answer this kind by registering again, with the binding that they have now.
+            ErrorKind::Unauthenticated => Kind::AccountDoesNotExist.because(
+                "this account's token has expired, was deleted or was rolled: register again with a \
+                 current key id and HMAC key",
+            ),
+            _ => error.into(),
+        })
+    }
+}

@@ -1,0 +1,30 @@
+use std::{net::SocketAddr, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{Settings, validation::Validator};
+use crate::ca::Ca;
+
+/// What all requests share.
+pub struct Acme {
+    pub ca: Arc<Ca>,
+    pub settings: Settings,
+    pub validator: Validator,
+}
+
+/// One request's way to the CA.
+pub struct Context<'a> {
+    pub ca: &'a Ca,
+    pub settings: &'a Settings,
+    pub validator: &'a Validator,
+    /// What precedes `/acme/` in every URL.
+    pub base: String,
+    pub peer: SocketAddr,
+    pub now: Timestamp,
+}
+
+impl Context<'_> {
+    pub fn url(&self, path: impl std::fmt::Display) -> String {
+        format!("{}/acme/{path}", self.base)
+    }
+}

@@ -1,0 +1,186 @@
+//! Placing and reading orders (RFC 8555, section 7.4).
+
+use std::time::Duration;
+
+use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::renewal;
+use crate::{
+    acme::{
+        account::OPEN,
+        context::Context,
+        jws::Payload,
+        order::{Authorization, Challenge, Identifier, LIFETIME, Order, Status, WireIdentifier},
+        problem::{Kind, Problem},
+        reply::Reply,
+        signed::ByAccount,
+        stored::Stored,
+    },
+    ca::{self, KeySource, Operation},
+    pki::{Identity, Name, Names, Serial, base64url, random},
+};
+
+const MAX_UNFINISHED_BOUND: usize = 1000;
+const MAX_UNFINISHED_OPEN: usize = 100;
+/// Of all unbound accounts together.
+const MAX_UNFINISHED_ALL_OPEN: usize = 2000;
+const MAX_LISTED: usize = 100;
+
+/// What a client has asked for.
+#[derive(Debug)]
+pub struct NewOrder {
+    pub names: Names,
+    pub not_after: Option<Timestamp>,
+    replaces: Option<String>,
+}
+
+impl NewOrder {
+    pub fn parse(payload: &Payload) -> Result<Self, Problem> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Fields {
+            identifiers: Vec<WireIdentifier>,
+            not_before: Option<Timestamp>,
+            not_after: Option<Timestamp>,
+            replaces: Option<String>,
+            profile: Option<String>,
+        }
+
+        let fields: Fields = payload.read()?;
+        // Go writes a time that was never set as the year 1.
+        let is_set = |time: &Timestamp| *time > Timestamp::UNIX_EPOCH;
+        if fields.not_before.is_some_and(|time| is_set(&time)) {
+            return Err(Kind::Malformed
+                .because("leave notBefore out: a certificate starts when it is issued"));
+        }
+        if fields.profile.is_some_and(|profile| !profile.is_empty()) {
+            return Err(Kind::InvalidProfile.because("this CA has no profiles"));
+        }
+        let names: Vec<_> =
+            fields.identifiers.iter().map(WireIdentifier::name).collect::<Result<_, _>>()?;
+        let replaces = fields.replaces.filter(|id| !id.is_empty());
+        replaces.as_deref().map(renewal::certificate_id).transpose()?;
+        Ok(Self {
+            names: Names::new(names).map_err(|cause| Kind::Malformed.because(cause))?,
+            not_after: fields.not_after.filter(is_set),
+            replaces,
+        })
+    }
+}
+
+pub async fn create(context: &Context<'_>, request: &ByAccount) -> Result<Reply, Problem> {
+    let (ByAccount { account, session, payload }, ca) = (request, context.ca);
+    let NewOrder { names, not_after, replaces } = NewOrder::parse(payload)?;
+    let trial =
+        for_the_ca(context, names.to_vec(), not_after, KeySource::Generate(Default::default()));
+    ca.issuance.authorize(&session.allowing(context.settings.open_names.clone()), &trial).await?;
+    if let Some(objection) = ca.mirror.state().authorities.active().objection(&names, false) {
+        return Err(ca::Error::from(objection).into());
+    }
+    if renewal::replacement(context, account, replaces.as_deref())
+        .await?
+        .is_some_and(|it| it.head.revision > 0)
+    {
+        return Err(Kind::AlreadyReplaced.because("an earlier order has replaced that certificate"));
+    }
+    check_room(context, request).await?;
+
+    let authorization = |name: &Name| {
+        let alone = Identity::server(Names::new([name.clone()]).map_err(ca::Error::Names)?);
+        let challenge = match session.caller().covers(&alone) {
+            Ok(()) => None,
+            Err(_) => Some(Challenge { token: base64url(random::<32>()?), attempt: None }),
+        };
+        Ok(Authorization { name: Identifier(name.clone()), challenge, deactivated: false })
+    };
+    let authorizations = names.iter().map(authorization).collect::<Result<_, ca::Error>>()?;
+    // It starts with the time, so that an account's orders lie in a row in the store.
+    let id = Serial::generate(context.now).map_err(ca::Error::from)?.to_string();
+    let address = Order::address(false, &account.id, &id);
+    let order = Order { id, authorizations, not_after, replaces, certificate: None };
+    let order = Stored::new(address, order, ca::whole_second(context.now) + LIFETIME);
+    ca.documents.write(session, Operation::Issue, vec![order.put()], None).await?;
+    Ok(describe(context, &order).status(StatusCode::CREATED))
+}
+
+pub async fn show(context: &Context<'_>, request: &ByAccount, id: &str) -> Result<Reply, Problem> {
+    request.payload.expect_empty()?;
+    Ok(describe(context, &Order::find(context, &request.account.id, id).await?))
+}
+
+pub async fn list(context: &Context<'_>, request: &ByAccount) -> Result<Reply, Problem> {
+    request.payload.expect_empty()?;
+    let orders = [
+        live(context, &request.account.id, false).await?,
+        live(context, &request.account.id, true).await?,
+    ];
+    let urls = Vec::from_iter(orders.iter().flatten().map(|order| order.url(context)));
+    Ok(Reply::json(&json!({"orders": urls})))
+}
+
+/// The oldest of an account's orders that have not failed or expired.
+pub async fn live(
+    context: &Context<'_>,
+    account: &str,
+    is_finished: bool,
+) -> Result<Vec<Stored<Order>>, Problem> {
+    let mut orders = Vec::new();
+    for head in
+        context.ca.documents.under(&Order::address(is_finished, account, ""), MAX_LISTED).await?
+    {
+        let order = Stored::<Order>::read(context.ca, &head.key).await?;
+        orders.extend(order.filter(|order| order.status(context.now) != Status::Invalid));
+    }
+    Ok(orders)
+}
+
+pub fn describe(context: &Context, order: &Stored<Order>) -> Reply {
+    Reply::json(&order.to_json(context)).at(&order.url(context))
+}
+
+/// The order in the form that every way in gives to the CA.
+pub fn for_the_ca(
+    context: &Context,
+    names: Vec<Name>,
+    not_after: Option<Timestamp>,
+    key: KeySource,
+) -> ca::Order {
+    let until =
+        |end: Timestamp| SignedDuration::from_secs(end.as_second() - context.now.as_second());
+    let lifetime = Some(not_after.map_or(context.settings.lifetime, until));
+    ca::Order { lifetime, not_after, ..ca::Order::new(names, key) }
+}
+
+async fn check_room(context: &Context<'_>, request: &ByAccount) -> Result<(), Problem> {
+    let own = Order::address(false, &request.account.id, "");
+    let all_open = Order::address(false, OPEN, "").trim_end_matches('/').to_owned() + "-";
+    let limits: &[_] = match request.account.token {
+        Some(_) => &[("this account has", own, MAX_UNFINISHED_BOUND)],
+        None => &[
+            ("this account has", own, MAX_UNFINISHED_OPEN),
+            ("the unbound accounts have", all_open, MAX_UNFINISHED_ALL_OPEN),
+        ],
+    };
+    for (who, prefix, most) in limits {
+        let orders = context.ca.documents.under(prefix, *most).await?;
+        if orders.len() == *most {
+            let first_end = orders.iter().map(|order| order.expires_at).min();
+            let wait =
+                first_end.map_or(Duration::ZERO, |end| context.ca.documents.clock.until(end));
+            let problem = Problem::limited(
+                format!("{who} {most} orders that are unfinished or have failed"),
+                wait,
+            );
+            context
+                .ca
+                .admission
+                .deny(request.session.caller(), Operation::Issue.into(), &problem.detail)
+                .await;
+            return Err(problem);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! Values in the store's documents. Their keys and their JSON are part of the store's format.
+//!
+//! | Key | Value |
+//! | --- | --- |
+//! | `acme/account/ACCOUNT` | the account |
+//! | `acme/key/THUMBPRINT` | the id of the account that has this key |
+//! | `acme/unfinished/ACCOUNT/ORDER` | an order with no certificate |
+//! | `acme/finished/ACCOUNT/ORDER` | an order with one |
+//! | `acme/replaced/SERIAL` | nothing: an order has replaced that certificate |
+
+use std::ops::{Deref, DerefMut};
+
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use super::problem::{Kind, Problem};
+use crate::{
+    ca::Ca,
+    store::{Document, DocumentHead, DocumentWrite},
+};
+
+/// A value as it was read. Writing it fails with [`Problem::conflict`] if it has changed since.
+#[derive(Clone)]
+pub struct Stored<T> {
+    /// The revision is zero for a new one.
+    pub head: DocumentHead,
+    pub value: T,
+}
+
+impl<T: Serialize + DeserializeOwned> Stored<T> {
+    pub fn new(key: String, value: T, expires_at: Timestamp) -> Self {
+        Self { head: DocumentHead { key, revision: 0, expires_at }, value }
+    }
+
+    pub async fn read(ca: &Ca, key: &str) -> Result<Option<Self>, Problem> {
+        let Some(Document { head, value }) = ca.documents.get(key).await? else { return Ok(None) };
+        let unreadable =
+            |cause| Kind::ServerInternal.because(format!("{key} is unreadable: {cause}"));
+        Ok(Some(Self { head, value: serde_json::from_str(&value).map_err(unreadable)? }))
+    }
+
+    pub fn put(&self) -> DocumentWrite {
+        let head = DocumentHead { revision: self.head.revision + 1, ..self.head.clone() };
+        DocumentWrite::Put(Document { head, value: json!(self.value).to_string() })
+    }
+
+    pub fn delete(&self) -> DocumentWrite {
+        DocumentWrite::Delete(self.head.clone())
+    }
+}
+
+impl<T> Deref for Stored<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for Stored<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+/// Runs `change` again for as long as another request's write gets in before its own.
+pub async fn settle<T, F>(change: impl Fn() -> F) -> Result<T, Problem>
+where
+    F: Future<Output = Result<T, Problem>>,
+{
+    // Each conflict is another's success, and an order has at most 100 challenges to be answered.
+    for _ in 0..100 {
+        match change().await {
+            Err(problem) if problem == Problem::conflict() => {}
+            outcome => return outcome,
+        }
+    }
+    Err(Problem::conflict())
+}

@@ -1,0 +1,92 @@
+//! Keys that are made here and certified elsewhere.
+
+use std::sync::Arc;
+
+use super::{Editor, editor::Edit};
+use crate::{
+    ca::{Admission, Error, Operation, Session},
+    pki::{AuthorityId, Subject},
+    policy::{Caller, Principal},
+    rotation::{Authorities, ChangeError, SigningRequest},
+};
+
+pub struct Requests {
+    pub(in crate::ca) admission: Arc<Admission>,
+    pub(in crate::ca) editor: Editor,
+}
+
+impl Requests {
+    pub async fn create(
+        &self,
+        session: &Session,
+        subject: Option<Subject>,
+    ) -> Result<SigningRequest, Error> {
+        let work = self.add(session.caller(), subject, |_| true);
+        self.admission.run(session, Operation::CreateRequest, work).await
+    }
+
+    pub async fn list(&self, session: &Session) -> Result<Vec<SigningRequest>, Error> {
+        self.admission.allow(session, Operation::Read).await?;
+        self.editor.mirror.refresh().await?;
+        Ok(self.editor.mirror.state().authorities.requests.clone())
+    }
+
+    /// Its key is destroyed, in a token too: it has signed nothing but its own request.
+    pub async fn discard(&self, session: &Session, id: AuthorityId) -> Result<(), Error> {
+        let operation = Operation::DropRequest;
+        let work = async {
+            let edited = self.editor.apply(Edit::by(session.caller()), |ours, draft| {
+                ours.request(id).ok_or(ChangeError::NoRequest(id))?;
+                draft.next.drop_request(id);
+                draft.note(operation.action(), id, "requested");
+                Ok(())
+            });
+            // Only now is it certain that no import has taken it.
+            let before = edited.await?.before;
+            let Some(key) = before.keys.get(id).filter(|key| key.uri().is_some()) else {
+                return Ok(());
+            };
+            self.editor.signing.destroy_key(key).await.inspect_err(|error| {
+                tracing::warn!(?key, %error, "the key of a dropped request stays in the token: delete it by hand");
+            })
+        };
+        self.admission.run(session, operation.on(id), work).await
+    }
+
+    /// The request to have signed, while nothing is issued for want of an intermediate. No caller
+    /// can reach us to ask for one then, so it is made unasked.
+    pub async fn awaited(&self) -> Result<Option<SigningRequest>, Error> {
+        let Editor { mirror, signing, .. } = &self.editor;
+        // A key from before a leak may have leaked too.
+        let usable = |ours: &Authorities| {
+            let is_fresh =
+                |it: &&SigningRequest| !ours.is_vacant() || it.created_at >= ours.active().since;
+            ours.requests.last().filter(is_fresh).cloned()
+        };
+        let is_needed = |ours: &Authorities| signing.awaits_issuer(ours) && usable(ours).is_none();
+        if mirror.is_working() && is_needed(&mirror.state().authorities) {
+            self.add(&Caller::system(Principal::Rotation), None, is_needed).await?;
+        }
+        let state = mirror.state();
+        Ok(signing.awaits_issuer(&state.authorities).then(|| usable(&state.authorities)).flatten())
+    }
+
+    async fn add(
+        &self,
+        actor: &Caller,
+        subject: Option<Subject>,
+        is_needed: impl Fn(&Authorities) -> bool,
+    ) -> Result<SigningRequest, Error> {
+        let (request, key) = self.editor.signing.new_request(subject).await?;
+        let edited =
+            self.editor.apply(Edit { key: Some(&key), ..Edit::by(actor) }, |ours, draft| {
+                if is_needed(ours) {
+                    draft.next.add_request(request.clone())?;
+                    let subject = request.csr.content().unwrap_or_default().subject;
+                    draft.note(Operation::CreateRequest.action(), request.id(), subject);
+                }
+                Ok(())
+            });
+        edited.await.map(|_| request)
+    }
+}

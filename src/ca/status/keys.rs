@@ -1,0 +1,39 @@
+//! Whether the keys in a token can sign, also while nobody asks for a certificate.
+
+use std::time::Duration;
+
+use crate::{
+    ca::{Mirror, State, signing::Signing},
+    pki::AuthorityId,
+};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct KeyWatch {
+    pub signing: Signing,
+}
+
+impl KeyWatch {
+    /// Tries each of them, for ever.
+    pub async fn run(&self, mirror: &Mirror) {
+        loop {
+            let state = mirror.state();
+            for key in in_use(&state).filter_map(|id| state.keys.get(id)) {
+                // The failure is noted, and shows in the health and the status.
+                let _ = self.signing.probe(key).await;
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    pub fn problems(&self, state: &State) -> Vec<String> {
+        in_use(state)
+            .filter_map(|id| Some(format!("{id} cannot sign: {}", self.signing.failure(id)?)))
+            .collect()
+    }
+}
+
+/// The newest first, since they matter most.
+fn in_use(state: &State) -> impl Iterator<Item = AuthorityId> {
+    state.authorities.list.iter().rev().filter(|it| it.is_ours()).map(|it| it.id)
+}

@@ -1,0 +1,107 @@
+//! How `csr` and `import` reach a server that has no certificate for gRPC: through its data directory.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use prost::Message;
+
+use super::storage::write_atomically;
+use crate::api::{AuthorityRequest, ImportAuthorityRequest, ImportAuthorityResponse};
+
+/// For the operator.
+const CSR: &str = "ca.csr";
+/// There while the server waits. It holds the request that is to be signed.
+const NOTICE: &str = "issuer.awaited";
+const REQUEST: &str = "issuer.request";
+/// Holds either a response, or after this byte, which starts no message, an error.
+const REPLY: &str = "issuer.reply";
+const FAILED: u8 = 0;
+/// A server looks every second. In a cluster it asks the API server first.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Mailbox(PathBuf);
+
+/// The side of the commands.
+impl Mailbox {
+    pub fn new(data_dir: &Path) -> Self {
+        Self(data_dir.into())
+    }
+
+    pub fn awaited(&self) -> Option<AuthorityRequest> {
+        AuthorityRequest::decode(&*fs::read(self.0.join(NOTICE)).ok()?).ok()
+    }
+
+    pub fn advice(&self) -> String {
+        format!(
+            "the CA waits for its issuer's certificate. Have {} signed as a CA (`service-ca csr` prints it), \
+             and run `service-ca import --cert signed.crt --cert root.crt` beside the server",
+            self.0.join(CSR).display()
+        )
+    }
+
+    pub async fn send(&self, request: &ImportAuthorityRequest) -> Result<ImportAuthorityResponse> {
+        self.take(REPLY);
+        self.write(REQUEST, &request.encode_to_vec())
+            .with_context(|| format!("cannot write to {}", self.0.display()))?;
+        let start = Instant::now();
+        while start.elapsed() < PATIENCE {
+            match self.take(REPLY).as_deref() {
+                Some([FAILED, error @ ..]) => {
+                    return Err(anyhow!("{}", String::from_utf8_lossy(error)));
+                }
+                Some(response) => return Ok(ImportAuthorityResponse::decode(response)?),
+                None => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+        self.take(REQUEST);
+        bail!(
+            "no server answered in {}: start `service-ca serve --await-issuer`, or read its log",
+            self.0.display()
+        )
+    }
+}
+
+/// The side of the server.
+impl Mailbox {
+    /// Says whether the request is news.
+    pub fn announce(&self, request: &AuthorityRequest) -> io::Result<bool> {
+        let is_news = self.awaited().as_ref() != Some(request) || !self.0.join(CSR).exists();
+        if is_news {
+            self.write(CSR, request.csr_pem.as_bytes())?;
+            self.write(NOTICE, &request.encode_to_vec())?;
+        }
+        Ok(is_news)
+    }
+
+    pub fn withdraw(&self) {
+        if self.take(NOTICE).is_some() {
+            self.take(CSR);
+        }
+    }
+
+    pub fn receive(&self) -> Option<ImportAuthorityRequest> {
+        ImportAuthorityRequest::decode(&*self.take(REQUEST)?).ok()
+    }
+
+    pub fn reply(&self, outcome: Result<ImportAuthorityResponse, String>) {
+        let bytes =
+            outcome.map_or_else(|it| [&[FAILED], it.as_bytes()].concat(), |it| it.encode_to_vec());
+        if let Err(error) = self.write(REPLY, &bytes) {
+            tracing::warn!(%error, "cannot answer `service-ca import`");
+        }
+    }
+
+    /// None of the files holds a secret.
+    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        write_atomically(&self.0.join(name), bytes, 0o644)
+    }
+
+    fn take(&self, name: &str) -> Option<Vec<u8>> {
+        let bytes = fs::read(self.0.join(name)).ok()?;
+        fs::remove_file(self.0.join(name)).ok().map(|()| bytes)
+    }
+}

@@ -1,0 +1,52 @@
+//! A token that comes and goes. After any failure it is logged in to again, once.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{RwLock, RwLockWriteGuard};
+
+use super::link::{Link, TokenSettings, Visit, unavailable};
+use crate::keys::SignerError;
+
+/// The least time between two logins, so that a flood of calls does not become one of logins.
+const LOGIN_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Token {
+    settings: TokenSettings,
+    /// Calls share it. Finalising a module while a call is inside would crash the process.
+    state: RwLock<State>,
+}
+
+struct State {
+    link: Result<Link, SignerError>,
+    next_login: Instant,
+    refused_pin: Option<[u8; 32]>,
+}
+
+impl Token {
+    pub fn new(settings: TokenSettings) -> Self {
+        let link = Err(unavailable("the token has not been reached yet"));
+        Self {
+            settings,
+            state: RwLock::new(State { link, next_login: Instant::now(), refused_pin: None }),
+        }
+    }
+
+    /// `work` may be called twice.
+    pub fn run<T>(
+        &self,
+        work: impl Fn(&Visit) -> Result<T, SignerError>,
+    ) -> Result<T, SignerError> {
+        let attempt = |state: &State| state.link.as_ref().map_err(Clone::clone)?.visit(&work);
+        if let Ok(done) = attempt(&self.state.read()) {
+            return Ok(done);
+        }
+        let mut state = self.state.write();
+        if state.next_login <= Instant::now() {
+            // The old link must let go of the module first.
+            state.link = Err(unavailable("the token is being logged in to"));
+            state.link = Link::open(&self.settings, &mut state.refused_pin);
+            state.next_login = Instant::now() + LOGIN_INTERVAL;
+        }
+        attempt(&RwLockWriteGuard::downgrade(state))
+    }
+}

@@ -1,0 +1,55 @@
+//! What an operator can choose about the roots and the requests that we make.
+
+use ipnet::IpNet;
+
+use super::{AuthorityId, Content, CryptoError, Name, NameKind, PublicKey, Subject, SubjectError};
+
+#[derive(Clone, Debug, Default)]
+pub struct CaProfile {
+    pub subject: Subject,
+    /// Each permits itself and all names below it.
+    pub domains: Vec<String>,
+    pub networks: Vec<IpNet>,
+}
+
+impl CaProfile {
+    pub fn permits(&self, name: &Name) -> bool {
+        let is_within =
+            |name: &str, domain| name == domain || name.ends_with(&format!(".{domain}"));
+        match name {
+            _ if self.domains.is_empty() && self.networks.is_empty() => true,
+            Name::Dns(name) => self.domains.iter().any(|domain| is_within(name, domain)),
+            Name::Ip(address) => self.networks.iter().any(|network| network.contains(address)),
+        }
+    }
+
+    /// Each CA has a subject of its own, because some clients try only one issuer of a given name.
+    pub fn subject_for(&self, role: &str, id: AuthorityId) -> Result<Subject, SubjectError> {
+        self.subject.with_suffix(&format!("service-ca {role}"), &id.to_string())
+    }
+
+    pub(super) fn root_subject(&self, key: &PublicKey) -> Result<Subject, CryptoError> {
+        self.subject_for("root", key.id().into()).map_err(|_| CryptoError)
+    }
+
+    /// Its name constraints, and nothing else.
+    pub(super) fn constraints(&self) -> Result<Content, CryptoError> {
+        let mut content = Content { critical_constraints: true, ..Content::default() };
+        let domains = self.domains.iter().map(|domain| (true, NameKind::Dns, domain.clone()));
+        let networks =
+            self.networks.iter().map(|network| (true, NameKind::Ip, network.to_string()));
+        let mut subtrees: Vec<_> = domains.chain(networks).collect();
+        // A kind of name with no subtree would be permitted everywhere.
+        match (self.domains.is_empty(), self.networks.is_empty()) {
+            (true, false) => subtrees.push((true, NameKind::Dns, "invalid".into())),
+            (false, true) => {
+                subtrees.extend(["0.0.0.0/0", "::/0"].map(|all| (false, NameKind::Ip, all.into())))
+            }
+            _ => {}
+        }
+        for (is_permitted, kind, text) in subtrees {
+            content.constrain(is_permitted, kind, &text).map_err(|_| CryptoError)?;
+        }
+        Ok(content)
+    }
+}

@@ -1,0 +1,38 @@
+//! Small values that a way in keeps between requests, such as ACME's accounts and orders.
+
+use jiff::Timestamp;
+
+/// The store does not look inside it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    pub head: DocumentHead,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DocumentHead {
+    /// Printable ASCII.
+    pub key: String,
+    /// Starts at 1, and rises by one with each write.
+    pub revision: u64,
+    /// It is pruned some time after this. Only whole seconds are kept.
+    pub expires_at: Timestamp,
+}
+
+/// It holds only if the stored document is still the one that its writer has read.
+#[derive(Clone)]
+pub enum DocumentWrite {
+    /// Over the revision before its own.
+    Put(Document),
+    Delete(DocumentHead),
+}
+
+impl DocumentWrite {
+    /// The key, and the revision that must be stored under it. Zero stands for none.
+    pub(super) fn expects(&self) -> (&String, u64) {
+        match self {
+            Self::Put(Document { head, .. }) => (&head.key, head.revision.saturating_sub(1)),
+            Self::Delete(head) => (&head.key, head.revision),
+        }
+    }
+}

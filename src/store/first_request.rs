@@ -1,0 +1,93 @@
+//! The key of a CA that waits for its first certificate. There is no control record to hold it yet.
+
+use std::{fs, io::ErrorKind};
+
+use jiff::Timestamp;
+use zeroize::Zeroizing;
+
+use super::{
+    Action, Change, Document, DocumentHead, DocumentWrite, Location, Result, Store, StoreError,
+    create_atomically, format,
+};
+use crate::{keys::KeyHandle, pki::SealKey, rotation::SigningRequest};
+
+const SEAL_CONTEXT: &[u8] = b"first request";
+/// A sled store that holds no CA is cleared when it opens, so there this is a file beside it.
+const NAME: &str = "request.sealed";
+
+#[derive(Clone)]
+pub struct FirstRequest {
+    pub request: SigningRequest,
+    pub key: KeyHandle,
+}
+
+impl FirstRequest {
+    pub async fn load(location: &Location, seal: &SealKey) -> Result<Option<Self>> {
+        let text = match location {
+            Location::Sled { data_dir } => match fs::read_to_string(data_dir.join(NAME)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                outcome => Some(outcome?),
+            },
+            Location::Postgres { .. } => {
+                let store = Store::open(location, seal).await?;
+                let found = store.document(NAME).await;
+                store.close().await;
+                found?.map(|document| document.value)
+            }
+        };
+        let Some(text) = text else { return Ok(None) };
+        let sealed = hex::decode(text.trim())
+            .map_err(|_| StoreError::damaged(format!("{NAME} is unreadable")))?;
+        let plain = seal.open(SEAL_CONTEXT, &sealed).map_err(|_| StoreError::WrongSealKey)?;
+        let (request, key) = format::decode::<format::Request>(&plain)?.read()?;
+        Ok(Some(Self { request, key }))
+    }
+
+    /// `Conflict` if another process has saved one, which then stands.
+    pub async fn save(&self, location: &Location, seal: &SealKey) -> Result<()> {
+        let plain =
+            Zeroizing::new(format::encode(&format::Request::new(&self.request, Some(&self.key)))?);
+        let value = hex::encode(seal.seal(SEAL_CONTEXT, &plain)?);
+        let outcome = match location {
+            Location::Sled { data_dir } => {
+                match create_atomically(&data_dir.join(NAME), value.as_bytes(), 0o600) {
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                        Err(StoreError::Conflict)
+                    }
+                    outcome => outcome.map_err(Into::into),
+                }
+            }
+            Location::Postgres { .. } => {
+                let head =
+                    DocumentHead { key: NAME.into(), revision: 1, expires_at: Timestamp::MAX };
+                let store = Store::open(location, seal).await?;
+                let outcome = write(&store, DocumentWrite::Put(Document { head, value })).await;
+                store.close().await;
+                outcome
+            }
+        };
+        if outcome != Err(StoreError::Conflict) {
+            self.key.keep();
+        }
+        outcome
+    }
+
+    /// Once the store holds a CA, this copy must go, or the key would outlive its retirement.
+    pub async fn discard(location: &Location, store: &Store) -> Result<()> {
+        match location {
+            Location::Sled { data_dir } if data_dir.join(NAME).exists() => {
+                Ok(fs::remove_file(data_dir.join(NAME))?)
+            }
+            _ => match store.document(NAME).await? {
+                Some(found) => write(store, DocumentWrite::Delete(found.head)).await,
+                None => Ok(()),
+            },
+        }
+    }
+}
+
+async fn write(store: &Store, document: DocumentWrite) -> Result<()> {
+    store
+        .commit(Change { documents: vec![document], ..Change::new(Action::None, Vec::new()) })
+        .await
+}

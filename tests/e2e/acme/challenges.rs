@@ -1,0 +1,109 @@
+//! What a validation dials, accepts and tells.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use super::{client::problem, zone::Zone, *};
+use crate::harness::{OWN_ADDRESS, hashed, in_own_network, run};
+
+/// Port 80 of every address. It gives its answers in turn, the last one for ever.
+#[derive(Clone, Default)]
+struct Site {
+    answers: Arc<Mutex<Vec<String>>>,
+    requests: Arc<Mutex<usize>>,
+}
+
+impl Site {
+    fn start() -> Self {
+        let (site, listener) = (Self::default(), TcpListener::bind("0.0.0.0:80").unwrap());
+        let this = site.clone();
+        thread::spawn(move || {
+            for mut stream in listener.incoming().map(Result::unwrap) {
+                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+                *this.requests.lock().unwrap() += 1;
+                let mut answers = this.answers.lock().unwrap();
+                let answer = if answers.len() > 1 { answers.remove(0) } else { answers[0].clone() };
+                // The CA hangs up on an answer that is too long.
+                let _ = stream.write_all(format!("HTTP/1.1 {answer}").as_bytes());
+            }
+        });
+        site
+    }
+}
+
+/// The order, and its challenge of that kind.
+fn challenge(client: &Client, name: &str, kind: &str) -> (Value, Value) {
+    let order = client.order(&[name], json!({}));
+    let authorization = client.read(&order["authorizations"][0]);
+    let found =
+        authorization["challenges"].as_array().unwrap().iter().find(|it| it["type"] == kind);
+    (order, found.cloned().unwrap_or_default())
+}
+
+#[test]
+fn only_the_name_is_dialled_and_nothing_that_it_says_is_repeated() {
+    in_own_network(|| {
+        // So that only our refusal can keep the CA from reaching it.
+        run("ip", &["address", "add", "169.254.7.7", "dev", "lo"]);
+        let (zone, site) = (Zone::serve(), Site::start());
+        let service = zone.ca(&[]);
+        let client = Client::registered(&[&service], None);
+        let redirect = |to: &str| format!("302 Found\r\nLocation: {to}\r\n\r\n");
+        let (right, back) = ("200 OK\r\n\r\nPROOF\r\n".to_owned(), redirect("/again"));
+        for (name, answers, requests, cause) in [
+            ("web.test", vec![right.clone()], 1, ""),
+            (OWN_ADDRESS, vec![back.clone(), back.clone(), back.clone(), right.clone()], 4, ""),
+            ("web.test", vec![back], 4, "more than 3"),
+            ("web.test", vec![redirect("http://secret.test/"), right.clone()], 1, "another host"),
+            (
+                "web.test",
+                vec![redirect("http://web.test:8080/secret"), right.clone()],
+                1,
+                "another host or port",
+            ),
+            ("web.test", vec!["200 OK\r\n\r\nsecret".into()], 1, "did not answer with"),
+            ("web.test", vec![format!("{right}{}", " ".repeat(2000))], 1, "did not answer with"),
+            ("web.test", vec!["404 secret\r\n\r\nPROOF".into()], 1, "HTTP 404"),
+            ("web.test", vec!["secret".into()], 1, "no answer in HTTP"),
+            ("loopback.test", vec![right.clone()], 0, "--acme-allow-loopback"),
+            ("link.test", vec![right.clone()], 0, "link-local"),
+        ] {
+            let (order, challenge) = challenge(&client, name, "http-01");
+            let proof = client.key.key_authorization(text(&challenge["token"]));
+            *site.answers.lock().unwrap() =
+                answers.iter().map(|it| it.replace("PROOF", &proof)).collect();
+            let outcome = client.post(text(&challenge["url"]), &json!({})).json();
+            assert_eq!(std::mem::take(&mut *site.requests.lock().unwrap()), requests, "{outcome}");
+            if cause.is_empty() {
+                client.finish(&order);
+            } else {
+                says(text(&outcome["error"]["detail"]), cause);
+                assert_eq!(client.read(&order["url"])["status"], "invalid");
+                assert!(!outcome.to_string().contains("secret"), "{outcome}");
+            }
+        }
+        says(cli(&service, "audit --action validate --name link.test").ok(), "link-local");
+        says(text(&records(&service, OWN_ADDRESS)[0]["requester"]), "system:acme:open-");
+        problem(&client.try_order(&["web.example"], json!({})), 400, "rejectedIdentifier");
+
+        // It takes the connection, and never answers.
+        let _silent = TcpListener::bind("0.0.0.0:443").unwrap();
+        let (_, silent) = challenge(&client, "web.test", "tls-alpn-01");
+        says(client.post(text(&silent["url"]), &json!({})).body, "took over 10s");
+
+        assert!(challenge(&client, "*.shop.test", "http-01").1.is_null());
+        for (published, expected) in [("wrong", "invalid"), ("", "valid")] {
+            let (_, dns) = challenge(&client, "*.shop.test", "dns-01");
+            let value = hashed(&(client.key.key_authorization(text(&dns["token"])) + published));
+            tool(zone.publisher())
+                .args(["present", "_acme-challenge.shop.test.", &value])
+                .run()
+                .ok();
+            assert_eq!(client.post(text(&dns["url"]), &json!({})).json()["status"], expected);
+        }
+    });
+}

@@ -1,0 +1,97 @@
+//! Accounts and orders through kills, backups, replicas and time.
+
+use std::{fs, thread};
+
+use super::{
+    client::{csr, problem},
+    *,
+};
+use crate::{
+    harness::run,
+    keeping::{database::Database, replica},
+};
+
+#[test]
+fn accounts_and_unfinished_orders_survive_a_kill_and_a_move_to_postgres_and_back() {
+    let mut service = Service::start(&[LISTEN]);
+    let shop = token(&service, "shop");
+    let mut client = Client::registered(&[&service], Some(&shop));
+    let orders = ["a.test", "b.test", "c.test"].map(|name| client.order(&[name], json!({})));
+    service.kill();
+    service.restart();
+    client.move_to(&service);
+    client.finish(&orders[0]);
+
+    let database = Database::start();
+    for (order, next) in orders[1..].iter().zip([replica(&database), Service::builder()]) {
+        let (backup, passphrase) = (next.dir().join("backup"), next.dir().join("passphrase"));
+        fs::write(&passphrase, "a passphrase").unwrap();
+        service
+            .command(&["backup", "--out"])
+            .arg(&backup)
+            .arg("--passphrase-file")
+            .arg(&passphrase)
+            .run()
+            .ok();
+        next.command(&["restore", "backup", "--passphrase-file", "passphrase"]).run().ok();
+        service = next.arg(LISTEN).start();
+        client.move_to(&service);
+        client.finish(order);
+        // The binding key was sealed anew.
+        Client::registered(&[&service], Some(&shop));
+    }
+}
+
+#[test]
+fn replicas_share_nonces_and_give_an_order_one_certificate() {
+    let database = Database::start();
+    let [a, b] = &[(); 2].map(|()| replica(&database).arg(LISTEN).start());
+    let client = Client::registered(&[a, b], Some(&token(a, "shop")));
+    client.obtain("web.test");
+    let account = client.key.kid.as_ref().unwrap();
+    let request = client.sign(account, &Value::Null);
+    client.send("POST", account, &request).json();
+    problem(&client.send("POST", account, &request), 400, "badNonce");
+    assert_eq!(
+        database.sql("SELECT relpersistence FROM pg_class WHERE relname = 'ca_nonces'"),
+        "u"
+    );
+
+    let url = client.order(&["once.test"], json!({}))["finalize"].take();
+    let requests = [a, b, a, b, a, b].map(|server| {
+        (Client::new(&[server]), client.sign(text(&url), &csr(&["once.test"], &new_key())))
+    });
+    let url = text(&url);
+    let mut statuses = thread::scope(|scope| {
+        let racers = requests.map(|(sender, request)| {
+            scope.spawn(move || sender.send("POST", url, &request).status)
+        });
+        racers.map(|racer| racer.join().unwrap())
+    });
+    statuses.sort();
+    assert_eq!((statuses, records(a, "once.test").len()), ([200, 403, 403, 403, 403, 403], 1));
+}
+
+#[test]
+fn unfinished_orders_are_bounded_and_are_pruned_once_they_expire() {
+    let mut service = Service::start(&[LISTEN, "--acme-open-names=*.test"]);
+    let mut client = Client::registered(&[&service], None);
+    let orders = [(); 100].map(|()| client.order(&["web.test"], json!({})));
+    says(problem(&client.try_order(&["web.test"], json!({})), 429, "rateLimited"), "100 orders");
+    problem(&client.finalize(&orders[0], &["web.test"], &new_key()), 403, "orderNotReady");
+
+    // For one start it is two days later.
+    service.set_env(
+        "LD_PRELOAD",
+        run("faketime", &["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).trim(),
+    );
+    service.set_env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    service.set_env("FAKETIME", "+2d");
+    service.restart();
+    says(service.wait_for_log("pruned"), "100");
+    service.set_env("LD_PRELOAD", "");
+    service.restart();
+    client.move_to(&service);
+    problem(&client.post(text(&orders[99]["url"]), &Value::Null), 404, "malformed");
+    client.order(&["web.test"], json!({}));
+}

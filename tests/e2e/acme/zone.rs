@@ -1,0 +1,54 @@
+//! CoreDNS on port 53 of a network of the test's own, with the zone `test`.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+
+use tempfile::TempDir;
+
+use crate::harness::{OWN_ADDRESS, Process, Service, tool};
+
+pub struct Zone {
+    pub dir: TempDir,
+    _server: Process,
+}
+
+/// Adds a TXT record, and ends once it is served. It takes the arguments of lego's `exec` provider,
+/// or certbot's variables.
+const PUBLISH: &str = r#"#!/bin/sh
+[ "$1" != cleanup ] || exit 0
+cd "$(dirname "$0")"
+serial=$(($(wc -l < zone) + 1))
+{ sed "1s/ops [0-9]* /ops $serial /" zone
+  echo "${2:-_acme-challenge.$CERTBOT_DOMAIN.} TXT \"${3:-$CERTBOT_VALIDATION}\""; } > next
+mv next zone
+timeout 60 sh -c "until grep -q 'with $serial SOA serial' log; do sleep 0.1; done"
+"#;
+
+impl Zone {
+    /// Every name leads to [`OWN_ADDRESS`], but for `loopback.test` and `link.test`.
+    pub fn serve() -> Self {
+        let dir = TempDir::new().unwrap();
+        let write = |name, text: &str| fs::write(dir.path().join(name), text).unwrap();
+        let records =
+            format!("@ NS ns\n* A {OWN_ADDRESS}\nloopback A 127.0.0.1\nlink A 169.254.7.7\n");
+        write("zone", &format!("@ 0 IN SOA ns ops 1 60 60 60 0\n{records}"));
+        write("Corefile", "test {\n bind 127.0.0.1\n file zone {\n reload 200ms\n }\n}\n");
+        write("publish", PUBLISH);
+        fs::set_permissions(dir.path().join("publish"), PermissionsExt::from_mode(0o755)).unwrap();
+        let mut command = tool("sh");
+        command.current_dir(&dir).args(["-c", "exec coredns > log 2>&1"]);
+        let server = Process::spawn(command);
+        server.wait_for("CoreDNS listens", || std::net::TcpStream::connect("127.0.0.1:53").ok());
+        Self { dir, _server: server }
+    }
+
+    pub fn publisher(&self) -> PathBuf {
+        self.dir.path().join("publish")
+    }
+
+    /// A CA at `localhost:9443` that asks this server, and gives any name under `test` to anyone.
+    pub fn ca(&self, flags: &[&str]) -> Service {
+        let acme = ["--acme-listen=127.0.0.1:9443", "--acme-resolver=127.0.0.1"];
+        let open = "--acme-open-names=*.test,10.99.0.0/16";
+        Service::builder().args(acme).arg(open).args(flags).start()
+    }
+}

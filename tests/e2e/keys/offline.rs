@@ -1,0 +1,207 @@
+use std::net::TcpStream;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::*;
+use crate::{
+    harness::{Process, free_port, in_own_network},
+    keeping::{database::Database, replica},
+    safety::openssl_ca,
+};
+
+/// The request that a service waits on.
+fn awaited(service: &Service) -> String {
+    service.process().wait_for("the request", || {
+        let is_announced = service.data_dir().join("issuer.awaited").exists();
+        fs::read_to_string(service.data_dir().join("ca.csr")).ok().filter(|_| is_announced)
+    })
+}
+
+#[test]
+fn a_request_survives_a_kill_and_a_backup_and_a_second_under_the_same_root_needs_no_wait() {
+    let (shop, mut service) = (offline_root(), Service::start(&["--propagation-delay=0s"]));
+    let first_bundle = service.bundle();
+    let (dropped, request) = (
+        cli(&service, "csr").ok(),
+        cli(&service, "csr --subject CN=Services,OU=a,OU=b,O=Shop").ok(),
+    );
+    sign(&shop, "dropped", &dropped, "-days 90");
+    sign(&shop, "first", &request, "-days 90");
+    cli(&service, &format!("csr --drop {}", pending(&service)[0]["id"].as_str().unwrap())).ok();
+    service.kill();
+    service.restart();
+    let next = Service::builder();
+    back_up(&service, next.dir());
+    next.command(RESTORE).run().ok();
+    let mut service = next.arg("--propagation-delay=0s").start();
+    assert_eq!(pending(&service)[0]["subject"], "CN=Services,OU=a,OU=b,O=Shop");
+
+    says(import(&service, &shop, "dropped", "").failure(), "for another key");
+    let imported = import(&service, &shop, "first", "--wait");
+    assert!(imported.succeeded() && !imported.stderr.contains("warning"), "{imported:?}");
+    verified(&service, "web.shop.svc", &shop.text("root.crt"));
+    verified(&service, "web.shop.svc", &first_bundle);
+    assert_eq!(pending(&service).len(), 0);
+
+    service.set_args(&["--propagation-delay=1h"]);
+    service.restart();
+    let (bundle, before) = (service.bundle(), active(&service));
+    sign(&shop, "second", &cli(&service, "csr").ok(), "-days 90");
+    says(import(&service, &shop, "second", "").ok(), "at once");
+    assert!(active(&service) != before && service.bundle() == bundle);
+    says(verified(&service, "web.shop.svc", &first_bundle), &shop.text("second.crt"));
+}
+
+#[test]
+fn with_await_issuer_no_root_ever_exists_through_an_expiry_and_a_leak() {
+    let (shop, port) = (offline_root(), free_port());
+    let flags = [
+        "--await-issuer",
+        "--ca-subject=CN=Services,O=Shop",
+        &format!("--listen=127.0.0.1:{port}"),
+    ];
+    let mut service = Service::builder().args(flags).spawn();
+    let request = awaited(&service);
+    service.kill();
+    service.respawn();
+    service.wait_for_log("waits for its issuer");
+    assert_eq!(cli(&service, "csr").ok(), request);
+    assert!(
+        TcpStream::connect(("127.0.0.1", port)).is_err() && service.get("/ca.crt").status == 503
+    );
+    says(cli(&service, "status").failure(), "ca.csr");
+    shop.certificate("other", "/CN=other", Some("root"), CA);
+    says(import(&service, &shop, "other", "").failure(), "for another key");
+
+    // Nine tenths of its life are over already.
+    let [start, end] = [-3600, 25]
+        .map(|it| (Timestamp::now() + SignedDuration::from_secs(it)).strftime("%Y%m%d%H%M%SZ"));
+    shop.write("request", &request);
+    shop.write("extensions", CA);
+    openssl_ca(
+        &shop,
+        "root",
+        &format!(
+            "-in request -startdate {start} -enddate {end} -extfile extensions -batch -out brief.crt"
+        ),
+    );
+    import(&service, &shop, "brief", "").ok();
+    let root = shop.text("root.crt");
+    verified(&service, "web.shop.svc", &root);
+    wait_for_problem(&service, "service-ca csr");
+    says(service.get("/metrics").body, "service_ca_successor_due 1");
+    says(cli(&service, "rotate").failure(), "--await-issuer");
+    assert!(!service.data_dir().join("request.sealed").exists());
+
+    let request = awaited(&service);
+    eventually("issuing has stopped", || {
+        service.get("/metrics").body.contains("service_ca_can_issue 0")
+    });
+    assert_eq!(service.get("/ca.crt").body, root);
+    shop.write("request", &request);
+    openssl_ca(&shop, "root", "-in request -days 90 -extfile extensions -batch -out leaked.crt");
+    import(&service, &shop, "leaked", "").ok();
+    verified(&service, "web.shop.svc", &root);
+
+    says(
+        cli(&service, &format!("rotate --compromised {} --yes", active(&service))).ok(),
+        "Issue nothing",
+    );
+    let request = awaited(&service);
+    service.kill();
+    service.respawn();
+    service.wait_for_log("nothing is issued until");
+    assert_eq!(service.get("/ca.crt").body, "");
+    sign(&shop, "next", &request, "-days 90");
+    says(import(&service, &shop, "next", "").failure(), "--allow-dropped-root");
+    openssl_ca(&shop, "root", "-revoke leaked.crt");
+    openssl_ca(&shop, "root", "-gencrl -out root.crl");
+    import(
+        &service,
+        &shop,
+        "next",
+        &format!("--allow-dropped-root --crl {}", shop.path("root.crl").display()),
+    )
+    .ok();
+    verified(&service, "web.shop.svc", &root);
+    let authorities = status(&service)["authorities"].take();
+    assert!(
+        authorities.as_array().unwrap().iter().all(|it| it["intermediate"] == true),
+        "{authorities}"
+    );
+}
+
+#[test]
+fn replicas_wait_on_one_request_and_share_later_ones() {
+    let (shop, database) = (offline_root(), Database::start());
+    let [a, b] = &[(); 2].map(|()| replica(&database).arg("--await-issuer").spawn());
+    assert_eq!(awaited(a), awaited(b));
+    sign(&shop, "first", &awaited(a), "-days 90");
+    import(b, &shop, "first", "").ok();
+    a.wait_ready();
+    sign(&shop, "second", &cli(a, "csr").ok(), "-days 90");
+    import(b, &shop, "second", "").ok();
+    eventually("the other replica signs with it", || {
+        verified(a, "web.shop.svc", &shop.text("root.crt")).contains(&shop.text("second.crt"))
+    });
+    assert_eq!(database.sql("SELECT count(*) FROM ca_documents"), "0");
+}
+
+#[test]
+fn vaults_pki_can_be_the_root() {
+    in_own_network(|| {
+        let service = Service::builder().arg("--await-issuer").spawn();
+        let vault = |line: &str| {
+            let mut command = tool("vault");
+            command.current_dir(service.dir()).env("HOME", service.dir()).args(line.split(' '));
+            command.envs([
+                ("VAULT_ADDR", "http://127.0.0.1:8200"),
+                ("VAULT_TOKEN", "root"),
+                ("DBUS_SESSION_BUS_ADDRESS", "disabled:"),
+            ]);
+            command
+        };
+        let server = Process::spawn(vault("server -dev -dev-root-token-id=root"));
+        server.wait_for("Vault is up", || {
+            vault("secrets enable -max-lease-ttl=87600h pki").run().result().ok()
+        });
+        let root = vault(
+            "write -field=certificate pki/root/generate/internal common_name=Vault-Root ttl=87600h",
+        )
+        .run()
+        .ok();
+        awaited(&service);
+        let mut signing = vault(
+            "write -field=certificate pki/root/sign-intermediate csr=@service-ca-data/ca.csr ttl=8760h use_csr_values=true",
+        );
+        let shop = Workshop::new();
+        shop.write("signed.crt", signing.run().ok());
+        shop.write("root.crt", &root);
+        import(&service, &shop, "signed", "").ok();
+        verified(&service, "web.shop.svc", &root);
+    });
+}
+
+#[test]
+fn our_own_roots_can_have_a_subject_and_vouch_for_the_companys_names_alone() {
+    let flags =
+        ["--ca-subject=CN=Shop Services,DC=shop,DC=test", "--ca-permitted-names=*.shop.test"];
+    let setup = Service::builder().args(flags);
+    let lost = setup.command(&["serve"]).run();
+    says(lost.stdout.clone() + &lost.failure(), "--server-name");
+    let service = setup.arg("--server-name=ca.shop.test").start();
+    let first = service.bundle();
+    let described =
+        tool("openssl").args(["x509", "-noout", "-text", "-nameopt", "RFC2253"]).feed(&first).ok();
+    says(&described, &format!("Subject: CN=Shop Services {},DC=shop,DC=test", active(&service)));
+    let words = described.split_whitespace().collect::<Vec<_>>().join(" ");
+    says(
+        words,
+        "Name Constraints: critical Permitted: DNS:shop.test Excluded: IP:0.0.0.0/0.0.0.0 IP:0:0:0:0:0:0:0:0/",
+    );
+    for outside in ["bank.example", "workshop.test", "10.0.0.1"] {
+        says(cli(&service, &format!("issue {outside} --out leaf")).failure(), "name constraints");
+    }
+    cli(&service, "rotate --force").ok();
+    verified(&service, "web.shop.test", &first);
+}
