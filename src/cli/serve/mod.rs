@@ -9,6 +9,7 @@ mod initial;
 pub mod logging;
 mod opening;
 mod progress;
+mod settings;
 mod values;
 
 use std::{

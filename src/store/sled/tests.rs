@@ -2,7 +2,11 @@ use std::fs;
 
 use futures::FutureExt;
 
-use super::{keys, migrations, tree::Tree};
+use super::{
+    keys, migrations,
+    packs::Rewrite,
+    tree::{Batch, Tree},
+};
 use crate::{
     pki::{AuthorityId, SealKey, Serial},
     store::{tests::*, *},
@@ -129,12 +133,13 @@ async fn the_largest_entries_stay_in_the_log_and_pruning_leaves_none_of_them() {
     let mut ca = Fixture::new(Site::sled()).await;
     let names: Vec<_> =
         (0..100).map(|n| format!("{0}.{0}.{0}.n{n}.test", "x".repeat(63))).collect();
-    for second in 0..20 {
+    // Every three make a run of listings, which goes as a whole.
+    for second in 0..21 {
         ca.issue(&names.iter().map(String::as_str).collect::<Vec<_>>(), "a", second, 1).await;
     }
     assert_eq!(fs::read_dir(ca.site.file("store/blobs")).unwrap().count(), 0);
     let kept = ca.issue(&["a.test"], "a", 500, 100).await;
-    assert_eq!(ca.store.prune(at(100)).await, Ok(40));
+    assert_eq!(ca.store.prune(at(100)).await, Ok(42));
     assert_eq!(fs::read_dir(ca.site.file("store/blobs")).unwrap().count(), 0);
     let expected = contents(&ca.store).await;
     ca.store.close().await;
@@ -239,4 +244,25 @@ fn the_end_of_the_writer_is_noticed() {
     assert!(ca.store.stopped().now_or_never().is_none());
     drop(runtime);
     assert!(ca.store.stopped().now_or_never().is_some());
+}
+
+#[tokio::test]
+async fn the_listings_of_format_1_go_with_their_records() {
+    let mut ca = Fixture::new(Site::sled()).await;
+    let record = ca.issue(&["a.test"], "a", 0, 1).await;
+    ca.store.close().await;
+    let (tree, mut batch) = (
+        Tree::open(&ca.site.file("store")).unwrap(),
+        Batch { commit: 1, changes: Default::default() },
+    );
+    for (kind, label) in keys::labels(&record) {
+        batch.insert(keys::old_listing(kind, label, record.serial), &()).unwrap();
+    }
+    tree.commit(Rewrite::new(&tree.raw, &batch.changes).unwrap().writes).unwrap();
+    drop(tree);
+    ca.reopen().await;
+    assert_eq!(ca.store.prune(at(100)).await, Ok(2));
+    ca.store.close().await;
+    let entries = Tree::open(&ca.site.file("store")).unwrap().rising(vec![], vec![0xff]).count();
+    assert_eq!(entries, 4, "those of an empty store");
 }

@@ -26,6 +26,7 @@ on_both!(
     listings_filter_and_page,
     the_audit_trail_filters_and_pages,
     pruning_takes_only_what_is_old,
+    documents_change_by_compare_and_swap_and_expire,
     a_full_queue_refuses_the_excess_and_keeps_the_rest,
 );
 
@@ -333,4 +334,32 @@ async fn a_full_queue_refuses_the_excess_and_keeps_the_rest(site: Site) {
     let refused = outcomes.iter().filter(|it| **it == Err(StoreError::Overloaded)).count();
     assert!(refused > 0 && kept >= queue::CAPACITY && kept + refused == outcomes.len());
     assert_eq!(audit(&ca.store, Default::default()).await.len(), kept);
+}
+
+async fn documents_change_by_compare_and_swap_and_expire(site: Site) {
+    let mut ca = Fixture::new(site).await;
+    let document = |key: &str, revision, end| Document {
+        head: DocumentHead { key: key.into(), revision, expires_at: at(end) },
+        value: format!("{revision}").repeat(9000),
+    };
+    let put = |key, revision, end| DocumentWrite::Put(document(key, revision, end));
+    let writes = [
+        (vec![put("a/1", 1, 10), put("a/2", 1, 50), put("a_/1", 1, 50)], Ok(())),
+        (vec![put("a/3", 1, 50), put("a/1", 1, 50)], Err(StoreError::Conflict)),
+        (vec![put("a/2", 2, 50)], Ok(())),
+        (vec![DocumentWrite::Delete(document("a/2", 1, 50).head)], Err(StoreError::Conflict)),
+    ];
+    let (writes, expected): (Vec<_>, Vec<_>) = writes.into_iter().unzip();
+    let changes = writes.into_iter().map(|documents| Change { documents, ..change(Action::None) });
+    assert_eq!(join_all(changes.map(|it| ca.store.commit(it))).await, expected);
+
+    ca.reopen().await;
+    assert_eq!(ca.store.documents("a/", at(20), 9).await, Ok(vec![document("a/2", 2, 50).head]));
+    assert_eq!(ca.store.prune_documents(at(20)).await, Ok(1));
+    assert_eq!(ca.store.document("a/1").await, Ok(None));
+    assert_eq!(ca.store.document("a/2").await, Ok(Some(document("a/2", 2, 50))));
+
+    let nonce = ca.store.new_nonce().await.unwrap();
+    let redeemed = join_all([nonce; 3].map(|it| ca.store.redeem_nonce(it))).await;
+    assert_eq!(redeemed.into_iter().filter(|it| *it == Ok(true)).count(), 1);
 }

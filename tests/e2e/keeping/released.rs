@@ -48,6 +48,12 @@ fn assert_whole(mut service: Service) {
         let method = "CertificateService/IssueCertificate";
         let request = json!({"dns_names": ["new.shop.svc"]});
         service.grpcurl_as(Some(read("shop.token").trim()), method, request).unwrap();
+        let listed = |filter: &[&str]| {
+            let found = service.cli(&[&["list", "-o", "json"], filter].concat()).json();
+            found["certificates"].as_array().unwrap().len()
+        };
+        assert_eq!(listed(&["--name", "web.shop.svc"]), 1);
+        assert_eq!(listed(&["--requester", "shop"]), 2 + round);
         let blocked = service.grpcurl(method, json!({"csr_pem": read("blocked.csr")}));
         assert_says(&blocked.unwrap_err().message, "revoked as compromised");
         create_token(&service, &format!("new-{round}"));

@@ -113,6 +113,8 @@ fn a_runaway_caller_is_foreseen_and_stopped_while_the_rest_goes_on() {
 fn on_a_full_disk_an_operator_can_do_all_that_the_day_needs() {
     let volume = Volume::new("64m");
     let mut service = volume.start(Service::builder());
+    // tmpfs has no synchronous attribute.
+    assert!(service.log().contains("refuses synchronous files"));
     create_token(&service, "runaway", "");
     let (issued, _) =
         flood(&Client::admin(&service), std::iter::repeat_n(named(&["web.test"]), 200));
