@@ -6,11 +6,10 @@ use std::sync::{Arc, OnceLock};
 use jiff::Timestamp;
 use x509_parser::asn1_rs::FromDer as _;
 use x509_parser::certificate::X509Certificate;
-use x509_parser::extensions::{GeneralName, ParsedExtension};
-use x509_parser::time::ASN1Time;
 
 use super::certificate_file::{CertificateError, encodings};
 use super::constraints::Constraints;
+use super::fields::{Extensions, Fields};
 use super::signature::{SignatureError, Signed};
 use super::{Name, PublicKey, Serial, Subject, Uri, der, pem};
 
@@ -20,32 +19,18 @@ pub struct Certificate(Arc<Parsed>);
 
 struct Parsed {
     der: Vec<u8>,
-    serial: Vec<u8>,
-    subject: Vec<u8>,
-    issuer: Vec<u8>,
-    not_before: Timestamp,
-    not_after: Timestamp,
-    key: PublicKey,
-    extensions: Extensions,
+    fields: Fields,
     self_signed: OnceLock<bool>,
 }
 
 impl Certificate {
     pub fn from_der(der: Vec<u8>) -> Result<Self, CertificateError> {
-        let Ok(([], x509)) = X509Certificate::from_der(&der) else {
-            return Err(CertificateError::Malformed);
-        };
-        Ok(Self(Arc::new(Parsed {
-            serial: x509.raw_serial().to_vec(),
-            subject: x509.subject().as_raw().to_vec(),
-            issuer: x509.issuer().as_raw().to_vec(),
-            not_before: instant(x509.validity().not_before),
-            not_after: instant(x509.validity().not_after),
-            key: PublicKey::new(x509.public_key()),
-            extensions: Extensions::new(&x509).ok_or(CertificateError::Constraints)?,
-            self_signed: OnceLock::new(),
-            der,
-        })))
+        let fields = Fields::parse(&der)?;
+        Ok(Self::with_fields(der, fields))
+    }
+
+    pub(super) fn with_fields(der: Vec<u8>, fields: Fields) -> Self {
+        Self(Arc::new(Parsed { der, fields, self_signed: OnceLock::new() }))
     }
 
     /// Every certificate in a file of PEM, DER or PKCS#7, which must hold at least one.
@@ -69,11 +54,11 @@ impl Certificate {
 
     /// `None` if this CA cannot have issued it.
     pub fn serial(&self) -> Option<Serial> {
-        Serial::from_bytes(&self.0.serial)
+        Serial::from_bytes(&self.0.fields.serial)
     }
 
     pub fn serial_hex(&self) -> String {
-        match self.0.serial.as_slice() {
+        match self.0.fields.serial.as_slice() {
             [0, unsigned @ ..] if !unsigned.is_empty() => hex::encode(unsigned),
             serial => hex::encode(serial),
         }
@@ -81,16 +66,16 @@ impl Certificate {
 
     /// The valid DNS names and addresses among its alternative names.
     pub fn names(&self) -> &[Name] {
-        &self.0.extensions.names
+        &self.0.fields.extensions.names
     }
 
     pub fn uris(&self) -> &[Uri] {
-        &self.0.extensions.uris
+        &self.0.fields.extensions.uris
     }
 
     /// Empty if it is not in strict DER.
     pub fn parsed_subject(&self) -> Subject {
-        Subject::from_der(&self.0.subject).unwrap_or_default()
+        Subject::from_der(&self.0.fields.subject).unwrap_or_default()
     }
 
     /// Its subject if that says more than its names do.
@@ -114,23 +99,23 @@ impl Certificate {
 
     /// For people to read.
     pub fn subject(&self) -> String {
-        der::describe_name(&self.0.subject)
+        der::describe_name(&self.0.fields.subject)
     }
 
     pub fn issuer(&self) -> String {
-        der::describe_name(&self.0.issuer)
+        der::describe_name(&self.0.fields.issuer)
     }
 
     pub fn same_subject(&self, other: &Certificate) -> bool {
-        self.0.subject == other.0.subject
+        self.0.fields.subject == other.0.fields.subject
     }
 
     pub fn not_before(&self) -> Timestamp {
-        self.0.not_before
+        self.0.fields.not_before
     }
 
     pub fn not_after(&self) -> Timestamp {
-        self.0.not_after
+        self.0.fields.not_after
     }
 
     pub fn is_valid_at(&self, now: Timestamp) -> bool {
@@ -138,19 +123,19 @@ impl Certificate {
     }
 
     pub fn public_key(&self) -> &PublicKey {
-        &self.0.key
+        &self.0.fields.key
     }
 
     pub fn is_ca(&self) -> bool {
-        self.0.extensions.is_ca
+        self.0.fields.extensions.is_ca
     }
 
     pub fn is_self_signed(&self) -> bool {
         *self.0.self_signed.get_or_init(|| {
-            let Extensions { key_id, issuer_key_id, .. } = &self.0.extensions;
+            let Extensions { key_id, issuer_key_id, .. } = &self.0.fields.extensions;
             match self.check_signature(self) {
                 Ok(()) => true,
-                Err(SignatureError::Wrong) if self.0.key.check().is_ok() => false,
+                Err(SignatureError::Wrong) if self.0.fields.key.check().is_ok() => false,
                 // No client checks a root's own signature, so one made with SHA-1 still serves.
                 Err(_) => {
                     self.names_issuer(self) && (issuer_key_id.is_none() || issuer_key_id == key_id)
@@ -166,26 +151,26 @@ impl Certificate {
 
     /// Whether it lists client authentication as a purpose.
     pub fn client_auth(&self) -> bool {
-        self.0.extensions.purposes.is_some_and(|purposes| purposes.client)
+        self.0.fields.extensions.purposes.is_some_and(|purposes| purposes.client)
     }
 
     /// Whether certificates below this CA can authenticate clients.
     pub fn allows_client_auth(&self) -> bool {
-        self.0.extensions.purposes.is_none_or(|purposes| purposes.client)
+        self.0.fields.extensions.purposes.is_none_or(|purposes| purposes.client)
     }
 
     /// Its authority key identifier.
     pub fn issuer_key_id(&self) -> Option<&[u8]> {
-        self.0.extensions.issuer_key_id.as_deref()
+        self.0.fields.extensions.issuer_key_id.as_deref()
     }
 
     pub fn signs_crls(&self) -> bool {
-        self.0.extensions.usage.is_none_or(|usage| usage.crl_sign())
+        self.0.fields.extensions.usage.is_none_or(|usage| usage.crl_sign())
     }
 
     /// How many intermediates may follow this CA.
     pub fn path_limit(&self) -> Option<u32> {
-        self.0.extensions.path_limit
+        self.0.fields.extensions.path_limit
     }
 
     pub fn is_constrained(&self) -> bool {
@@ -199,35 +184,35 @@ impl Certificate {
     }
 
     pub(super) fn allows_server_auth(&self) -> bool {
-        self.0.extensions.purposes.is_none_or(|purposes| purposes.server)
+        self.0.fields.extensions.purposes.is_none_or(|purposes| purposes.server)
     }
 
     pub(super) fn has_key_usage(&self) -> bool {
-        self.0.extensions.usage.is_some()
+        self.0.fields.extensions.usage.is_some()
     }
 
     pub(super) fn signs_certificates(&self) -> bool {
-        self.0.extensions.usage.is_none_or(|usage| usage.key_cert_sign())
+        self.0.fields.extensions.usage.is_none_or(|usage| usage.key_cert_sign())
     }
 
     pub(super) fn constraints(&self) -> Option<&Constraints> {
-        self.0.extensions.constraints.as_deref()
+        self.0.fields.extensions.constraints.as_deref()
     }
 
     pub(super) fn raw_serial(&self) -> &[u8] {
-        &self.0.serial
+        &self.0.fields.serial
     }
 
     pub(super) fn subject_der(&self) -> &[u8] {
-        &self.0.subject
+        &self.0.fields.subject
     }
 
     pub(super) fn key_identifier(&self) -> Option<&[u8]> {
-        self.0.extensions.key_id.as_deref()
+        self.0.fields.extensions.key_id.as_deref()
     }
 
     pub(super) fn names_issuer(&self, issuer: &Certificate) -> bool {
-        self.0.issuer == issuer.0.subject
+        self.0.fields.issuer == issuer.0.fields.subject
     }
 
     pub(super) fn check_signature(&self, issuer: &Certificate) -> Result<(), SignatureError> {
@@ -245,11 +230,6 @@ pub fn chain_pem(chain: &[Certificate]) -> String {
     chain.iter().map(Certificate::to_pem).collect()
 }
 
-/// "Never expires" is written 9999-12-31, a day after the last timestamp.
-fn instant(time: ASN1Time) -> Timestamp {
-    Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
-}
-
 impl PartialEq for Certificate {
     fn eq(&self, other: &Self) -> bool {
         self.der() == other.der()
@@ -261,65 +241,5 @@ impl Eq for Certificate {}
 impl fmt::Debug for Certificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Certificate({}, {})", self.subject(), self.serial_hex())
-    }
-}
-
-#[derive(Default)]
-struct Extensions {
-    names: Vec<Name>,
-    uris: Vec<Uri>,
-    is_ca: bool,
-    path_limit: Option<u32>,
-    usage: Option<x509_parser::extensions::KeyUsage>,
-    purposes: Option<Purposes>,
-    constraints: Option<Box<Constraints>>,
-    key_id: Option<Vec<u8>>,
-    issuer_key_id: Option<Vec<u8>>,
-}
-
-#[derive(Clone, Copy)]
-struct Purposes {
-    server: bool,
-    client: bool,
-}
-
-impl Extensions {
-    fn new(x509: &X509Certificate<'_>) -> Option<Self> {
-        let mut found = Self::default();
-        for extension in x509.extensions() {
-            match extension.parsed_extension() {
-                ParsedExtension::SubjectAlternativeName(list) => {
-                    found.names.extend(list.general_names.iter().filter_map(|name| match name {
-                        GeneralName::DNSName(name) => {
-                            name.parse().ok().filter(|name| matches!(name, Name::Dns(_)))
-                        }
-                        GeneralName::IPAddress(octets) => Name::from_octets(octets),
-                        _ => None,
-                    }));
-                    found.uris.extend(list.general_names.iter().filter_map(|name| match name {
-                        GeneralName::URI(uri) => uri.parse().ok(),
-                        _ => None,
-                    }));
-                }
-                ParsedExtension::BasicConstraints(basic) => {
-                    (found.is_ca, found.path_limit) = (basic.ca, basic.path_len_constraint);
-                }
-                ParsedExtension::KeyUsage(usage) => found.usage = Some(*usage),
-                // OpenSSL and webpki do not take "any purpose" for these two.
-                ParsedExtension::ExtendedKeyUsage(usage) => {
-                    let (server, client) = (usage.server_auth, usage.client_auth);
-                    found.purposes = Some(Purposes { server, client });
-                }
-                ParsedExtension::NameConstraints(constraints) => {
-                    found.constraints = Some(Box::new(Constraints::new(constraints)?));
-                }
-                ParsedExtension::SubjectKeyIdentifier(id) => found.key_id = Some(id.0.to_vec()),
-                ParsedExtension::AuthorityKeyIdentifier(issuer) => {
-                    found.issuer_key_id = issuer.key_identifier.as_ref().map(|id| id.0.to_vec());
-                }
-                _ => {}
-            }
-        }
-        Some(found)
     }
 }

@@ -7,6 +7,7 @@ use x509_parser::extensions::{GeneralName, GeneralSubtree, NameConstraints};
 
 use super::{Name, Subject, Uri};
 
+#[derive(Debug)]
 pub struct Constraints {
     permitted: Subtrees,
     excluded: Subtrees,
@@ -68,7 +69,7 @@ impl Constraints {
     }
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Subtrees {
     domains: Vec<String>,
     networks: Vec<IpNet>,

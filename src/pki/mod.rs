@@ -13,6 +13,7 @@ mod crypto;
 mod csr;
 mod der;
 mod duration;
+mod fields;
 mod import;
 mod jwk;
 mod name;

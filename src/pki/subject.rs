@@ -78,7 +78,7 @@ impl Subject {
     }
 
     pub fn has_long_country(&self) -> bool {
-        self.values(C).iter().any(|country| country.len() != 2)
+        self.attributes().any(|it| it.oid == C && it.value.value().len() != 2)
     }
 
     /// Whether a `*` stands beside other text in a value, where it is no wildcard.
@@ -100,7 +100,7 @@ impl Subject {
 
     /// Refuses what programs could read in different ways.
     pub fn check(&self) -> Result<(), SubjectError> {
-        for attribute in self.0.iter().flat_map(RelativeDistinguishedName::iter) {
+        for attribute in self.attributes() {
             let bytes = attribute.value.value();
             let is_text = match attribute.value.tag() {
                 Tag::PrintableString => PrintableStringRef::new(bytes).is_ok(),
@@ -144,8 +144,12 @@ impl Subject {
     }
 
     fn values(&self, wanted: ObjectIdentifier) -> Vec<String> {
-        let found = self.parts().concat().into_iter().filter(|(kind, _)| *kind == wanted);
-        found.map(|(_, value)| String::from_utf8_lossy(value).into()).collect()
+        let found = self.attributes().filter(|it| it.oid == wanted);
+        found.map(|it| String::from_utf8_lossy(it.value.value()).into()).collect()
+    }
+
+    fn attributes(&self) -> impl Iterator<Item = &AttributeTypeAndValue> {
+        self.0.iter().flat_map(RelativeDistinguishedName::iter)
     }
 
     fn parts(&self) -> Vec<Vec<Attribute<'_>>> {

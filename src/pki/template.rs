@@ -3,46 +3,18 @@
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, CustomExtension,
-    DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyIdMethod, KeyUsagePurpose,
-    RevokedCertParams, SanType, SerialNumber,
+    DistinguishedName, DnType, IsCa, KeyIdMethod, KeyUsagePurpose, RevokedCertParams, SanType,
+    SerialNumber,
 };
 use time::OffsetDateTime;
 use x509_cert::ext::pkix::{self, KeyUsages};
 use x509_parser::oid_registry::{OID_X509_EXT_EXTENDED_KEY_USAGE, OID_X509_EXT_NAME_CONSTRAINTS};
 
 use super::content::extension;
-use super::public_key::KeyKind;
 use super::{
-    BACKDATE, CaProfile, Certificate, Content, CryptoError, Identity, Instance, IssuerUrls, Name,
-    PublicKey, RevocationReason, Revoked, Serial, Subject,
+    BACKDATE, CaProfile, Certificate, Content, CryptoError, Instance, IssuerUrls, Name, PublicKey,
+    RevocationReason, Revoked, Serial, Subject,
 };
-
-/// The subject is a stand-in, which decides only whether the names are critical.
-pub fn leaf(
-    identity: &Identity,
-    urls: &IssuerUrls,
-    instance: &Instance<'_>,
-) -> Result<CertificateParams, CryptoError> {
-    let mut params = custom(&Content::default(), urls, instance)?;
-    if !identity.subject.is_empty() {
-        params.distinguished_name.push(DnType::CommonName, "");
-    }
-    params.subject_alt_names = alternative_names(&identity.names)?;
-    for uri in &identity.uris {
-        params.subject_alt_names.push(SanType::URI(uri.as_str().try_into()?));
-    }
-    params.key_usages.push(KeyUsagePurpose::DigitalSignature);
-    if matches!(instance.key.kind(), KeyKind::Rsa { .. }) {
-        params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
-    }
-    if identity.usages.include_server() {
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
-    }
-    if identity.usages.include_client() {
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
-    }
-    Ok(params)
-}
 
 pub fn custom(
     content: &Content,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A record with its indexes and its event takes about this many times the size of its certificate.
-const AMPLIFICATION: f64 = 8.0;
+const AMPLIFICATION: f64 = 4.0;
 /// What a caller has used counts half as much after this long.
 const HALF_LIFE: Duration = Duration::from_secs(24 * 3600);
 pub const DISK_RETRY: Duration = Duration::from_secs(60);
@@ -144,7 +144,7 @@ mod tests {
         let mut flood = |name| {
             let flooder = caller(name, None);
             while let Ok(ticket) = quotas.admit(&flooder, Some(disk), now) {
-                ticket.charge(MIB as usize / 8);
+                ticket.charge((MIB as f64 / AMPLIFICATION) as usize);
                 disk.free -= MIB;
             }
             (disk.free - disk.reserve()) / MIB

@@ -1,6 +1,6 @@
 //! The one way to a leaf: admit, grant, sign, record, and only then hand it out.
 
-use std::{sync::Arc, time::Instant};
+use std::{pin::pin, sync::Arc, time::Instant};
 
 use jiff::SignedDuration;
 
@@ -117,7 +117,8 @@ impl Issuance {
             let issued = self.sign_and_record(caller, order, &grant, ticket.as_ref(), operation);
             issued.await.inspect_err(|_| ticket.into_iter().for_each(Ticket::refund))
         };
-        let issued = self.admission.run(session, operation.for_names(&names), work).await?;
+        // The work's state is large, and unless it is pinned here each layer above copies it.
+        let issued = self.admission.run(session, operation.for_names(&names), pin!(work)).await?;
         self.journal.counters.count_issue(&issued.certificate.record, started.elapsed());
         Ok(issued)
     }

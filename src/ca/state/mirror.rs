@@ -127,7 +127,8 @@ impl Mirror {
         let mut read_at = self.read_at.lock().await;
         if *read_at <= asked_at {
             let began = Instant::now();
-            let failure = self.reread().await.err();
+            // Boxed, or every call that might refresh would carry the room for it.
+            let failure = Box::pin(self.reread()).await.err();
             *read_at = began;
             if std::mem::replace(&mut *self.failure.lock(), failure.clone()) != failure {
                 match &failure {

@@ -3,34 +3,29 @@
 //! rcgen cannot encode every name (it drops a repeated `DC` or `OU`) or every key as it came. So it
 //! writes a draft with those fields blank, and the original bytes go in afterwards.
 
+mod leaf;
+
 use std::collections::HashSet;
 use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{CertificateParams, KeyIdMethod, PublicKeyData, SignatureAlgorithm, SigningKey};
 
+use super::fields::Fields;
 use super::public_key::KeyKind;
 use super::{
-    CaProfile, Certificate, Content, CryptoError, Identity, Instance, IssuerUrls, PrivateKey,
-    PublicKey, Revocations, Revoked, Subject, der, template,
+    CaProfile, Certificate, Content, CryptoError, Instance, IssuerUrls, PrivateKey, PublicKey,
+    Revocations, Revoked, Subject, der, template,
 };
 
 pub struct Unsigned {
     content: Vec<u8>,
     algorithm: Vec<u8>,
+    /// What a parser would find in it, if that is known.
+    fields: Option<Box<Fields>>,
 }
 
 impl Unsigned {
-    pub fn leaf(
-        issuer: &Certificate,
-        identity: &Identity,
-        urls: &IssuerUrls,
-        instance: &Instance<'_>,
-    ) -> Result<Self, CryptoError> {
-        let originals = [(SUBJECT, &identity.subject.der()?[..]), (KEY, instance.key.der())];
-        Self::certificate(issuer, &template::leaf(identity, urls, instance)?, &originals)
-    }
-
     /// With no issuer, to be signed by its own key.
     pub fn custom(
         issuer: Option<&Certificate>,
@@ -121,17 +116,16 @@ impl Unsigned {
     }
 
     pub fn into_der(self, signature: &[u8]) -> Vec<u8> {
-        yasna::construct_der(|writer| {
-            writer.write_sequence(|out| {
-                out.next().write_der(&self.content);
-                out.next().write_der(&self.algorithm);
-                out.next().write_bitvec_bytes(signature, signature.len() * 8);
-            });
-        })
+        let signature =
+            yasna::construct_der(|out| out.write_bitvec_bytes(signature, signature.len() * 8));
+        der::sequence(&[&self.content, &self.algorithm, &signature])
     }
 
-    pub fn into_certificate(self, signature: &[u8]) -> Result<Certificate, CryptoError> {
-        Certificate::from_der(self.into_der(signature)).map_err(|_| CryptoError)
+    pub fn into_certificate(mut self, signature: &[u8]) -> Result<Certificate, CryptoError> {
+        match (self.fields.take(), self.into_der(signature)) {
+            (Some(fields), der) => Ok(Certificate::with_fields(der, *fields)),
+            (None, der) => Certificate::from_der(der).map_err(|_| CryptoError),
+        }
     }
 
     pub fn sign_with(self, key: &PrivateKey) -> Result<Certificate, CryptoError> {
@@ -152,7 +146,7 @@ impl Unsigned {
     }
 
     fn new(fields: &[&[u8]], algorithm: &[u8]) -> Self {
-        Self { content: der::sequence(fields), algorithm: algorithm.to_vec() }
+        Self { content: der::sequence(fields), algorithm: algorithm.to_vec(), fields: None }
     }
 }
 

@@ -12,6 +12,7 @@ use std::{
     iter,
 };
 
+use serde::{Serialize, Serializer};
 use sled::{Db, IVec};
 
 use super::keys;
@@ -110,7 +111,8 @@ impl Rewrite {
                 (_, None) => old.address.clone(),
             };
             let bytes = Vec::with_capacity(part.iter().map(size).sum::<usize>() + 2);
-            let bytes = postcard::to_extend(part, bytes).map_err(StoreError::unavailable)?;
+            let part = Vec::from_iter(part.iter().map(|(key, value)| (Whole(key), Whole(value))));
+            let bytes = postcard::to_extend(&part, bytes).map_err(StoreError::unavailable)?;
             self.bytes += bytes.len();
             self.undo.remove(&address);
             self.writes.insert(address, bytes);
@@ -119,6 +121,15 @@ impl Rewrite {
             self.undo.insert(&old.address, bytes);
         }
         Ok(())
+    }
+}
+
+/// serde would write a plain slice a byte at a time, to the same effect.
+struct Whole<'a>(&'a [u8]);
+
+impl Serialize for Whole<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
     }
 }
 
