@@ -41,7 +41,7 @@ struct Request {
 
 impl Load {
     pub fn new(bench: &Bench) -> Self {
-        let requests = (0..bench.size(10_000, 50)).map(|_| {
+        let requests = (0..bench.size(10_000, 500)).map(|_| {
             let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
             // Names in no order, so that an index by name is written all over.
             let name = format!("s{}.{DOMAIN}", hex::encode(&key.der_bytes()[1..7]));

@@ -65,8 +65,8 @@ impl Account {
         admitted.map_err(|error| match error.kind() {
             // Clients answer this kind by registering again, with the binding that they have now.
             ErrorKind::Unauthenticated => Kind::AccountDoesNotExist.because(
-                "this account's token has expired, was deleted or was rolled: register again with a \
-                 current key id and HMAC key",
+                "this account's token has expired, was deleted or was rolled: delete the client's \
+                 saved account, and register again with a current key id and HMAC key",
             ),
             _ => error.into(),
         })

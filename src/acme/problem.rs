@@ -112,10 +112,7 @@ impl From<Error> for Problem {
         match (&error, error.kind()) {
             (Error::Store(StoreError::Conflict), _) => Self::conflict(),
             (Error::Refused(Refusal::NameNotAllowed(name)), _) => {
-                Kind::RejectedIdentifier.because(format!(
-                    "this account may not have {name}: bind an account to a token that allows it \
-                 (`service-ca token create --acme`), or start the CA with --acme-open-names"
-                ))
+                Kind::RejectedIdentifier.because(format!("this account may not have {name}"))
             }
             (Error::Refused(Refusal::EndpointName(name)), _) => Kind::RejectedIdentifier.because(
                 format!("{name} is a name of the CA itself, and is never issued over ACME"),

@@ -56,12 +56,13 @@ impl Backups {
     /// What a backup lacks.
     pub fn warnings(&self) -> Vec<String> {
         let state = self.mirror.state();
-        let uris =
-            Vec::from_iter(state.keys.iter().filter_map(|key| key.uri()).map(ToString::to_string));
-        Vec::from_iter((!uris.is_empty()).then(|| format!(
-"this backup holds only references to the keys in the token, so back the token up with its vendor's tools: {}",
-uris.join(", ")
-)))
+        let uris = state.keys.iter().filter_map(|key| key.uri()).map(ToString::to_string);
+        let uris = Vec::from_iter(uris).join(", ");
+        let warning = format!(
+            "this backup holds only references to the keys in the token, so back the token up with \
+             its vendor's tools: {uris}"
+        );
+        Vec::from_iter((!uris.is_empty()).then_some(warning))
     }
 
     /// Undoes a final backup.

@@ -88,17 +88,20 @@ pub enum Error {
     #[error(transparent)]
     Crl(#[from] CrlError),
     #[error(
-"the certificate is for another key than that of any pending request ({}): have the request \
-from `service-ca csr` signed, or give this certificate's own key", if .0.is_empty() { "there is none" } else { .0 }
-)]
+        "the certificate is for another key than that of any pending request ({}): have the \
+         request from `service-ca csr` signed, or give this certificate's own key",
+        if .0.is_empty() { "there is none" } else { .0 }
+    )]
     NoPendingKey(String),
     #[error(transparent)]
     KeyUri(SignerError),
+    #[error("{id} is retired, but its key was not destroyed, so try again: {cause}")]
+    KeyStays { id: AuthorityId, cause: String },
     #[error("give the private key or its URI, not both")]
     TwoKeys,
     #[error(
-        "this CA runs with --await-issuer, so it makes no root: run `service-ca csr`, have the request \
-signed, and give the certificate to `service-ca import`"
+        "this CA runs with --await-issuer, so it makes no root: run `service-ca csr`, have the \
+         request signed, and give the certificate to `service-ca import`"
     )]
     MakesNoRoots,
     #[error(
@@ -195,7 +198,7 @@ impl Error {
             Overloaded(_) | Review(ReviewError::Overloaded) => Kind::Overloaded,
             Halted(_) | CaLost | IssuerNotValid { .. } | AwaitingIssuer => Kind::Unavailable,
             Signer(SignerError::Crypto(_)) | Crypto(_) | TaskFailed => Kind::Internal,
-            Review(ReviewError::Unavailable(_)) | Signer(_) => Kind::Unavailable,
+            Review(ReviewError::Unavailable(_)) | Signer(_) | KeyStays { .. } => Kind::Unavailable,
             Store(error) => store_kind(error),
         }
     }

@@ -125,6 +125,7 @@ impl Ca {
                 editor: editor.clone(),
                 planner: planner.clone(),
                 renewals: renewals.clone(),
+                endpoint_names: settings.endpoint_names.clone(),
             },
             retirements: Retirements {
                 admission: admission.clone(),

@@ -69,7 +69,8 @@ impl Authorities {
     /// The intermediate whose expiry made the active root take over, if nobody has acted since.
     pub fn lapsed_intermediate(&self) -> Option<&Authority> {
         let active = self.active();
-        let before = self.find(active.predecessor?)?;
+        let was_made_here = !active.is_intermediate() && !active.unknown_leaves;
+        let before = self.find(active.predecessor?).filter(|_| was_made_here)?;
         (before.is_intermediate() && before.not_after() <= active.prepared_at).then_some(before)
     }
 

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::renewal;
 use crate::{
     acme::{
-        account::OPEN,
+        account::{Account, OPEN},
         context::Context,
         jws::Payload,
         order::{Authorization, Challenge, Identifier, LIFETIME, Order, Status, WireIdentifier},
@@ -21,6 +21,7 @@ use crate::{
     },
     ca::{self, KeySource, Operation},
     pki::{Identity, Name, Names, Serial, base64url, random},
+    policy::Refusal,
 };
 
 const MAX_UNFINISHED_BOUND: usize = 1000;
@@ -76,7 +77,9 @@ pub async fn create(context: &Context<'_>, request: &ByAccount) -> Result<Reply,
     let NewOrder { names, not_after, replaces } = NewOrder::parse(payload)?;
     let trial =
         for_the_ca(context, names.to_vec(), not_after, KeySource::Generate(Default::default()));
-    ca.issuance.authorize(&session.allowing(context.settings.open_names.clone()), &trial).await?;
+    let widened = session.allowing(context.settings.open_names.clone());
+    let allowed = ca.issuance.authorize(&widened, &trial).await;
+    allowed.map_err(|error| with_advice(error, context, account))?;
     if let Some(objection) = ca.mirror.state().authorities.active().objection(&names, false) {
         return Err(ca::Error::from(objection).into());
     }
@@ -152,6 +155,24 @@ pub fn for_the_ca(
         |end: Timestamp| SignedDuration::from_secs(end.as_second() - context.now.as_second());
     let lifetime = Some(not_after.map_or(context.settings.lifetime, until));
     ca::Order { lifetime, not_after, ..ca::Order::new(names, key) }
+}
+
+/// Says how this account could come to have a name that it was refused.
+fn with_advice(error: ca::Error, context: &Context, account: &Account) -> Problem {
+    let ca::Error::Refused(Refusal::NameNotAllowed(name)) = &error else { return error.into() };
+    if context.ca.issuance.endpoint_names().contains(name) {
+        return ca::Error::from(Refusal::EndpointName(name.clone())).into();
+    }
+    let advice = match account.token {
+        Some(_) => "its token does not allow it (`service-ca token update --allow` adds names)",
+        None => {
+            "it has no token (to register with one from `service-ca token create --acme`, first \
+             delete the client's saved account)"
+        }
+    };
+    Kind::RejectedIdentifier.because(format!(
+        "this account may not have {name}: --acme-open-names does not cover it, and {advice}"
+    ))
 }
 
 async fn check_room(context: &Context<'_>, request: &ByAccount) -> Result<(), Problem> {

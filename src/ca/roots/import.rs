@@ -105,6 +105,10 @@ impl Imports {
                 "less than a tenth of its life is left: a new root will follow at once".into(),
             );
         }
+        let is_repeated = state.authorities.requested(request_id).is_some();
+        if !is_repeated && state.authorities.active().path().eq(signer.path()) {
+            warnings.push("this certificate is the one that signs already".into());
+        }
         warnings.extend(self.check_holders(&signer, *force || *dry_run).await?);
 
         let edit = Edit { actor, key: Some(key), dry_run: *dry_run };

@@ -198,7 +198,11 @@ impl Rotation {
                 format!("Retire {old} once {overlap} has passed and its last leaf has expired")
             },
         ];
-        if previous.is_ours() && previous.shares_root_with(next) && forced {
+        if previous.state == AuthorityState::Compromised || previous.not_after() <= next.prepared_at
+        {
+            self.plan.splice(1..3, [format!("Sign with it at once, since {old} no longer can")]);
+            self.plan.pop();
+        } else if previous.is_ours() && previous.shares_root_with(next) && forced {
             self.plan
                 .splice(..3, ["Sign with it at once, since clients trust its root already".into()]);
         }

@@ -46,23 +46,26 @@ impl Retirements {
             if !dry_run && !retirement.authority.has_ended() {
                 retirement.authority = self.take_out(session, &state, &retirement, force).await?;
             }
-            match state.keys.get(id).and_then(|key| Some((key, key.uri()?))) {
-Some((_, uri)) if !destroy_key => retirement.warnings.push(format!(
-"its key {uri} stays in the token: `service-ca retire {id} --destroy-key` destroys it"
-)),
-Some((_, uri)) if dry_run => retirement.warnings.push(format!("its key {uri} would be destroyed for good")),
-Some((key, uri)) => {
-// The handle goes last, so that a failure can be tried again.
-self.editor.signing.destroy_key(key).await?;
-let edited = self.editor.apply(Edit::by(session.caller()), |_, draft| {
-draft.destroyed = Some(id);
-draft.note("destroy-key", id, uri);
-Ok(())
-});
-edited.await?;
-}
-None => {}
-}
+            let Some((key, uri)) = state.keys.get(id).and_then(|key| Some((key, key.uri()?)))
+            else {
+                return Ok(retirement);
+            };
+            if !destroy_key {
+                let advice = format!("`service-ca retire {id} --destroy-key` destroys it");
+                retirement.warnings.push(format!("its key {uri} stays in the token: {advice}"));
+            } else if dry_run {
+                retirement.warnings.push(format!("its key {uri} would be destroyed for good"));
+            } else {
+                let destroyed = self.editor.signing.destroy_key(key).await;
+                destroyed.map_err(|cause| Error::KeyStays { id, cause: cause.to_string() })?;
+                // The handle goes last, so that a failure can be tried again.
+                let edited = self.editor.apply(Edit::by(session.caller()), |_, draft| {
+                    draft.destroyed = Some(id);
+                    draft.note("destroy-key", id, uri);
+                    Ok(())
+                });
+                edited.await?;
+            }
             Ok(retirement)
         };
         self.admission.run(session, Operation::Retire.on(id), work).await

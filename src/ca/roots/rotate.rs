@@ -7,10 +7,11 @@ use futures::{StreamExt, TryStreamExt, future};
 use super::{
     Editor, Planner, Rotation,
     editor::{Edit, check_request_id, known},
+    import_checks::check_endpoint,
 };
 use crate::{
     ca::{Admission, Error, Operation, Renewals, Sample, Session, inventory},
-    pki::AuthorityId,
+    pki::{AuthorityId, Names},
     rotation::{Authorities, Authority, AuthorityState, ChangeError, LeafFilter},
 };
 
@@ -19,6 +20,7 @@ pub struct Rotations {
     pub(in crate::ca) editor: Editor,
     pub(in crate::ca) planner: Planner,
     pub(in crate::ca) renewals: Renewals,
+    pub(in crate::ca) endpoint_names: Names,
 }
 
 pub struct Rotate {
@@ -102,7 +104,14 @@ impl Rotations {
             Ok(())
         });
         let edited = edited.await?;
-        self.planner.after(&edited, subject_in(&edited.before.authorities)?, *dry_run).await
+        let (before, names) = (&edited.before.authorities, &self.endpoint_names);
+        let id = subject_in(before)?;
+        let mut rotation = self.planner.after(&edited, id, *dry_run).await?;
+        let next = known(&edited.after, id)?;
+        if next.permitted(names) != before.active().permitted(names) {
+            rotation.warnings.extend(check_endpoint(next, names).ok().flatten());
+        }
+        Ok(rotation)
     }
 
     async fn compromise(

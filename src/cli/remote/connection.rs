@@ -104,10 +104,13 @@ pub fn advice(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::File(_) => {
             "Give --server, --ca-file and --token-file, or the --data-dir of a running \
-             `service-ca serve`. One that is waiting for a restore has written no files yet: its \
-             log says what it needs."
+             `service-ca serve`. One that has never been ready has written no files yet: its log \
+             says what it needs."
         }
-        Error::Unreachable(_) => "Check that `service-ca serve` runs, and that --server names it.",
+        Error::Unreachable(_) => {
+            "Check that `service-ca serve` runs, and that --server names it. One that is not ready \
+             says why in its log."
+        }
         Error::Unverified(_) => {
             "--ca-file must hold this CA's current bundle: ca.crt in its data directory, or the \
              ConfigMap service-ca-root. The host in --server must be one of its names, to which \

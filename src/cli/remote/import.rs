@@ -95,7 +95,8 @@ pub async fn run(mut args: Args) -> Result<()> {
         imported.rotation.iter().flat_map(plan).try_for_each(say)?;
     }
     if let Some(rotation) = imported.rotation.take_if(|_| args.rotation.wait) {
-        imported.rotation = Some(wait(&args.connection.client()?, rotation).await?);
+        imported.rotation =
+            Some(wait(&args.connection, args.connection.client()?, rotation).await?);
     }
     if json {
         return Ok(print_json(&imported)?);
@@ -115,8 +116,8 @@ async fn send(
     };
     ensure!(
         request.private_key_pem.is_empty(),
-        "a server that waits for its issuer takes no key file, which would have to lie on its disk \
-unsealed: have the request from `service-ca csr` signed, or start it with --initial-cert"
+        "a server that waits for its issuer takes no key file, which would have to lie on its \
+         disk unsealed: have the request from `service-ca csr` signed, or start it with --initial-cert"
     );
     let imported = mailbox.send(&request).await?;
     // So that the next command finds it open.

@@ -9,7 +9,7 @@ use super::{
 use crate::api::RetireAuthorityRequest;
 
 /// Remove a replaced or trust-only root from the CA bundle, and destroy its key unless that is
-/// in a token
+/// in an HSM
 #[derive(clap::Args)]
 #[command(after_help = "\
 A replaced root retires by itself once nothing needs it. `service-ca status` shows the ids.
@@ -61,11 +61,15 @@ pub async fn run(args: Args) -> Result<()> {
     if args.output.is_json() {
         return Ok(print_json(&retired)?);
     }
-    say(if dry_run { "Dry run: nothing has changed.".into() } else { format!("Retired {id}") })?;
+    say(match (dry_run, destroy_key) {
+        (true, _) => "Dry run: nothing has changed.".into(),
+        (false, true) => format!("Retired {id}, and no key of it is left"),
+        (false, false) => format!("Retired {id}"),
+    })?;
     if retired.live_count == 0 {
         return Ok(say("No live certificate on record needs it.")?);
     }
     let live = words::count(retired.live_count, "live certificate");
-    say(format_args!("Without it, clients reject {live}:"))?;
+    say(format_args!("Without it, clients may reject {live}:"))?;
     Ok(sample(&retired.live_certificates, retired.live_count).iter().try_for_each(say)?)
 }

@@ -79,7 +79,7 @@ pub async fn run(args: Args) -> Result<()> {
         lines.iter().try_for_each(say)?;
     }
     if args.rotation.wait {
-        rotation = wait(&client, rotation).await?;
+        rotation = wait(&args.connection, client, rotation).await?;
     }
     if json {
         return Ok(print_json(&RotateAuthorityResponse { rotation: Some(rotation) })?);

@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    connection::explain,
+    connection::{ConnectionArgs, explain},
     list::sample,
     output::{plain, remark, words},
 };
@@ -106,7 +106,11 @@ pub async fn keep_trusting(client: &Client, server: &Connection) -> Result<(), E
 }
 
 /// Shows progress on standard error until the rotation is complete.
-pub async fn wait(client: &Client, mut rotation: Rotation) -> Result<Rotation> {
+pub async fn wait(
+    connection: &ConnectionArgs,
+    mut client: Client,
+    mut rotation: Rotation,
+) -> Result<Rotation> {
     let spinner = ProgressBar::new_spinner();
     let mut shown = String::new();
     let mut show = |line: String| {
@@ -122,12 +126,15 @@ pub async fn wait(client: &Client, mut rotation: Rotation) -> Result<Rotation> {
     while !matches!(rotation.phase(), RotationPhase::Complete | RotationPhase::Aborted) {
         show(line);
         sleep(POLL).await;
-        let status = client.call(|server| async move {
-            // A failure here shows in the next call, or is a replica that lags for a moment.
-            let _ = keep_trusting(client, &server).await;
-            server.admin_api().get_status(GetStatusRequest {}).await
-        });
-        line = match status.await {
+        let status = status_from(&client).await;
+        // Name constraints of the new root can change the name that a local server goes by.
+        if matches!(status, Err(Error::Unverified(_)))
+            && let Ok(fresh) = connection.client()
+            && fresh.connect().await.is_ok()
+        {
+            client = fresh;
+        }
+        line = match status {
             Ok(status) => {
                 answered = Instant::now();
                 advance(&mut rotation, status);
@@ -147,6 +154,15 @@ pub async fn wait(client: &Client, mut rotation: Rotation) -> Result<Rotation> {
         bail!("the rotation to {} was aborted", plain(&rotation.authority_id));
     }
     Ok(rotation)
+}
+
+async fn status_from(client: &Client) -> Result<GetStatusResponse, Error> {
+    let status = client.call(|server| async move {
+        // A failure here shows in the next call, or is a replica that lags for a moment.
+        let _ = keep_trusting(client, &server).await;
+        server.admin_api().get_status(GetStatusRequest {}).await
+    });
+    status.await
 }
 
 fn advance(rotation: &mut Rotation, status: GetStatusResponse) {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use jiff::SignedDuration;
 
@@ -67,8 +67,8 @@ impl AcmeArgs {
 
 /// The directory's own URL is taken too.
 fn acme_url(text: &str) -> Result<String> {
-    let url = base_url(text)?;
-    ensure!(url.starts_with("https://"), "ACME needs an https:// URL");
+    let url = base_url(text).ok().filter(|url| url.starts_with("https://"));
+    let url = url.context("expected an https URL with no user or query: https://ca.example.com")?;
     Ok(url.strip_suffix("/acme/directory").or(url.strip_suffix("/acme")).unwrap_or(&url).into())
 }
 

@@ -91,9 +91,10 @@ pub struct Args {
     pub pkcs11: Pkcs11Args,
 
     /// With --pkcs11, where new keys are made. To leave the token, set it to sealed and rotate
-    #[arg(long, env = "SERVICE_CA_NEW_KEYS", value_name = "PLACE", default_value = "token")]
-    #[arg(help_heading = ROOTS)]
-    pub new_keys: NewKeys,
+    /// [default: token]
+    #[arg(long, env = "SERVICE_CA_NEW_KEYS", value_name = "PLACE")]
+    #[arg(requires_if("token", "pkcs11"), help_heading = ROOTS)]
+    pub new_keys: Option<NewKeys>,
 
     /// How long to wait after a new root has been published everywhere, before it signs
     #[arg(long, env = "SERVICE_CA_PROPAGATION_DELAY", value_name = "DURATION")]

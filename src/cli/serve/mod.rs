@@ -79,6 +79,9 @@ async fn serve(args: &Args) -> Result<()> {
     };
     let http_listener = bind("--http-listen", args.http_listen)?.listen(BACKLOG)?;
     info!(address = %http_listener.local_addr()?, "http listening");
+    if args.public_url.is_some() && args.http_listen.ip().is_loopback() {
+        warn!("only this machine can reach --public-url without a proxy: change --http-listen");
+    }
     let http = AbortOnDropHandle::new(tokio::spawn(http::serve(http_listener, progress.watch())));
     select! {
         outcome = open_and_operate(args, &location, sockets, &progress, &stop) => outcome,
@@ -138,11 +141,11 @@ async fn operate(
         let (mailbox, awaits) = (Mailbox::new(&args.storage.data_dir), args.await_issuer);
         async move {
             select! {
-                            () = ca.run() => {}
-                            () = certificate.keep_renewed(&ca.endpoint) => {}
-                            () = data_dir.follow(&ca) => {}
-            () = awaiting::follow(&mailbox, &ca), if awaits => {}
-                        }
+                () = ca.run() => {}
+                () = certificate.keep_renewed(&ca.endpoint) => {}
+                () = data_dir.follow(&ca) => {}
+                () = awaiting::follow(&mailbox, &ca), if awaits => {}
+            }
         }
     });
     // These wind down by themselves when stopped.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tracing::{info, warn};
 
 use super::{Args, Progress, awaiting, initial};
@@ -18,6 +18,8 @@ const POLL: Duration = Duration::from_secs(1);
 const RECOVERY_ADVICE: &str = "the store is empty, and the Secret service-ca-recovery holds a CA. \
     Restore a backup with `service-ca restore`, which then catches up from that Secret. With no \
     backup, start with --recover-authorities to go on without the records and tokens";
+const REQUEST_ADVICE: &str = "the request for this CA's first certificate is pending, and a root \
+    of its own would destroy that key. Start with --await-issuer, or else with a new store";
 const POD_ADVICE: &str = "After changing a flag, delete this pod: a StatefulSet may never replace \
     a pod that is not ready";
 
@@ -129,7 +131,10 @@ async fn attempt(
     args.storage.create_data_dir()?;
     let (mailbox, settings) = (Mailbox::new(&args.storage.data_dir), args.ca_settings(cluster)?);
     let mut unanswered = None;
-    if args.await_issuer && is_new && founding.imported.is_none() {
+    let lacks_issuer = is_new && founding.imported.is_none();
+    if lacks_issuer && !args.await_issuer {
+        ensure!(FirstRequest::load(location, &seal_key).await?.is_none(), REQUEST_ADVICE);
+    } else if lacks_issuer {
         let issuer = match first_issuer {
             Some(issuer) => issuer,
             None => {

@@ -43,10 +43,10 @@ impl Args {
                 "--acme-listen needs a port of its own"
             );
         }
-        let in_token = self.pkcs11.pkcs11.is_some() && self.new_keys == NewKeys::Token;
+        let in_token = self.pkcs11.pkcs11.is_some() && self.new_keys != Some(NewKeys::Sealed);
         ensure!(
             !in_token || self.ca_key_algorithm != KeyAlgorithm::Ed25519,
-            "a key in a token is ecdsa-p256, ecdsa-p384 or RSA: change --ca-key-algorithm"
+            "a key in an HSM is ecdsa-p256, ecdsa-p384 or RSA: change --ca-key-algorithm"
         );
         let profile = self.ca_profile();
         let subject = profile.subject_for("root", AuthorityId([0; _]));
@@ -60,7 +60,7 @@ impl Args {
     }
 
     pub fn signer(&self) -> Result<Arc<dyn Signer>> {
-        self.pkcs11.signer(self.new_keys == NewKeys::Token)
+        self.pkcs11.signer(self.new_keys != Some(NewKeys::Sealed))
     }
 
     fn ca_profile(&self) -> CaProfile {

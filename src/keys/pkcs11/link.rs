@@ -103,7 +103,14 @@ impl Module {
         let library = Pkcs11::new(module);
         let library = library
             .map_err(|cause| unavailable(format!("cannot load {}: {cause}", module.display())))?;
-        library.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))?;
+        let started = library.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK));
+        started.map_err(|error| match error {
+            Error::Pkcs11(code, _) => unavailable(format!(
+                "{} does not start ({code:?}): check the module's own settings",
+                module.display()
+            )),
+            other => other.into(),
+        })?;
         Ok(Self(library))
     }
 
@@ -123,7 +130,10 @@ impl Module {
         match (matching.next(), matching.next()) {
             (Some(only), None) => Ok(only),
             (None, _) => Err(unavailable(format!("the module has no token that matches {uri}"))),
-            _ => Err(unavailable(format!("several tokens match {uri}: add token= or serial="))),
+            (Some((_, one)), _) => Err(unavailable(format!(
+                "several tokens match {uri}: name one, as with serial={}",
+                one.serial_number()
+            ))),
         }
     }
 }

@@ -88,7 +88,8 @@ fn only_the_name_is_dialled_and_nothing_that_it_says_is_repeated() {
         }
         says(cli(&service, "audit --action validate --name link.test").ok(), "link-local");
         says(text(&records(&service, OWN_ADDRESS)[0]["requester"]), "system:acme:open-");
-        problem(&client.try_order(&["web.example"], json!({})), 400, "rejectedIdentifier");
+        let refusal = client.try_order(&["web.example"], json!({}));
+        says(problem(&refusal, 400, "rejectedIdentifier"), "it has no token");
 
         // It takes the connection, and never answers.
         let _silent = TcpListener::bind("0.0.0.0:443").unwrap();

@@ -40,10 +40,11 @@ fn an_account_has_the_names_of_its_very_token_and_no_others() {
     assert_eq!((text(&record["requester"]), text(&record["subject"])), ("shop", "CN=*.shop.test"));
     says(
         problem(&client.try_order(&["web.example"], json!({})), 400, "rejectedIdentifier"),
-        "--acme-open-names",
+        "token update --allow",
     );
     for own in ["ca.test", "localhost"] {
-        problem(&client.try_order(&[own], json!({})), 400, "rejectedIdentifier");
+        let refusal = client.try_order(&[own], json!({}));
+        says(problem(&refusal, 400, "rejectedIdentifier"), "a name of the CA itself");
     }
     says(cli(&service, "audit --actor shop --refused").ok(), "web.example");
 

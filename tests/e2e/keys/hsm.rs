@@ -136,6 +136,14 @@ fn a_token_that_is_away_or_stuck_stops_only_issuing_and_is_found_again() {
     endure("did not answer");
     drop(locks);
     recover();
+
+    cli(&service, "rotate --force").ok();
+    let destroy = || cli(&service, &format!("retire {id} --force --destroy-key"));
+    fs::rename(&tokens, &away).unwrap();
+    wait_for_problem(&service, "check the module's own settings");
+    says(destroy().failure(), "is retired, but its key was not destroyed");
+    fs::rename(&away, &tokens).unwrap();
+    says(eventually("it is destroyed", || destroy().result()), "no key of it is left");
     assert!(!service.log().contains(Hsm::PIN));
 }
 

@@ -63,6 +63,8 @@ fn with_await_issuer_no_root_ever_exists_through_an_expiry_and_a_leak() {
     let mut service = Service::builder().args(flags).spawn();
     let request = awaited(&service);
     service.kill();
+    let forgetful = cli(&service, "serve --listen=127.0.0.1:0 --http-listen=127.0.0.1:0");
+    says(forgetful.stdout.clone() + &forgetful.failure(), "Start with --await-issuer");
     service.respawn();
     service.wait_for_log("waits for its issuer");
     assert_eq!(cli(&service, "csr").ok(), request);
@@ -100,8 +102,10 @@ fn with_await_issuer_no_root_ever_exists_through_an_expiry_and_a_leak() {
     assert_eq!(service.get("/ca.crt").body, root);
     shop.write("request", &request);
     openssl_ca(&shop, "root", "-in request -days 90 -extfile extensions -batch -out leaked.crt");
-    import(&service, &shop, "leaked", "").ok();
+    says(import(&service, &shop, "leaked", "").ok(), "no longer can");
     verified(&service, "web.shop.svc", &root);
+    assert!(!status(&service)["problems"].to_string().contains("self-signed"));
+    says(import(&service, &shop, "leaked", "").stderr, "signs already");
 
     says(
         cli(&service, &format!("rotate --compromised {} --yes", active(&service))).ok(),
@@ -116,13 +120,9 @@ fn with_await_issuer_no_root_ever_exists_through_an_expiry_and_a_leak() {
     says(import(&service, &shop, "next", "").failure(), "--allow-dropped-root");
     openssl_ca(&shop, "root", "-revoke leaked.crt");
     openssl_ca(&shop, "root", "-gencrl -out root.crl");
-    import(
-        &service,
-        &shop,
-        "next",
-        &format!("--allow-dropped-root --crl {}", shop.path("root.crl").display()),
-    )
-    .ok();
+    let flags = format!("--allow-dropped-root --crl {}", shop.path("root.crl").display());
+    let plan = import(&service, &shop, "next", &flags).ok();
+    assert!(plan.contains("no longer can") && !plan.contains("Retire"), "{plan}");
     verified(&service, "web.shop.svc", &root);
     let authorities = status(&service)["authorities"].take();
     assert!(
@@ -204,4 +204,13 @@ fn our_own_roots_can_have_a_subject_and_vouch_for_the_companys_names_alone() {
     }
     cli(&service, "rotate --force").ok();
     verified(&service, "web.shop.test", &first);
+}
+
+#[test]
+fn a_rotation_to_a_limited_root_warns_of_the_names_that_the_endpoint_loses_and_can_be_followed() {
+    let mut service = Service::start(&[]);
+    let limits = ["--ca-permitted-names=shop.test", "--server-name=ca.shop.test"];
+    service.set_args(&[&limits[..], &["--propagation-delay=1s"]].concat());
+    service.restart();
+    says(cli(&service, "rotate --wait").ok(), "only the names ca.shop.test");
 }
