@@ -130,7 +130,8 @@ fn base_url(acme: &Acme, request: &Request<Incoming>) -> Result<String, Problem>
     let host = request.headers().get(header::HOST).and_then(|it| it.as_bytes().try_into().ok());
     host.filter(is_ours).map(|host| format!("https://{host}")).ok_or_else(|| {
         Kind::Malformed.because(
-            "the request's host is not a name of this CA: add it with --server-name, or set --acme-url",
+            "the request's host is not a name of this CA: add it with --server-name, or set \
+             --acme-url",
         )
     })
 }

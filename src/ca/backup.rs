@@ -59,8 +59,8 @@ impl Backups {
         let uris = state.keys.iter().filter_map(|key| key.uri()).map(ToString::to_string);
         let uris = Vec::from_iter(uris).join(", ");
         let warning = format!(
-            "this backup holds only references to the keys in the token, so back the token up with \
-             its vendor's tools: {uris}"
+            "this backup holds only references to the keys in the token, so back the token up \
+             with its vendor's tools: {uris}"
         );
         Vec::from_iter((!uris.is_empty()).then_some(warning))
     }

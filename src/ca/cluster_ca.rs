@@ -27,10 +27,11 @@ impl ClusterCa {
 
     pub fn advice(&self) -> String {
         format!(
-            "{} shows the CA {:?} at generation {}, which this store does not hold. Bring back its \
-             volume, or restore its latest backup into an empty store with `service-ca restore`. \
-             If it ran with --recovery-secret, start with that flag again. If it is lost for good, \
-             start with --replace-cluster-ca {} to go on under a new root while its roots stay trusted",
+            "{} shows the CA {:?} at generation {}, which this store does not hold. Bring back \
+             its volume, or restore its latest backup into an empty store with `service-ca \
+             restore`. If it ran with --recovery-secret, start with that flag again. If it is \
+             lost for good, start with --replace-cluster-ca {} to go on under a new root while \
+             its roots stay trusted",
             self.source,
             self.ca_id,
             self.generation,

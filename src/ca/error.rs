@@ -41,8 +41,8 @@ pub enum Error {
     #[error(transparent)]
     Names(NameError),
     #[error(
-        "a server's certificate needs a DNS name or an address as an alternative name. Only \
-         one for client use alone can do with a subject"
+        "a server's certificate needs a DNS name or an address as an alternative name. Only one \
+         for client use alone can do with a subject"
     )]
     OnlySubject,
     #[error("an SVID has no subject and no other URI, and is for both client and server use")]
@@ -105,8 +105,8 @@ pub enum Error {
     )]
     MakesNoRoots,
     #[error(
-        "the issuer has expired or leaked, and nothing is issued until the next is given: beside the \
-server, run `service-ca csr`, have the request signed, and run `service-ca import`"
+        "the issuer has expired or leaked, and nothing is issued until the next is given: beside \
+         the server, run `service-ca csr`, have the request signed, and run `service-ca import`"
     )]
     AwaitingIssuer,
     #[error("a trust-only root takes no key")]
@@ -116,8 +116,8 @@ server, run `service-ca csr`, have the request signed, and run `service-ca impor
     #[error("its name constraints permit none of this service's own names ({0})")]
     EndpointNotPermitted(Names),
     #[error(
-        "this CA may not sign for certificates that Secrets or open streams hold {0}. Change their \
-         names, or force it"
+        "this CA may not sign for certificates that Secrets or open streams hold {0}. Change \
+         their names, or force it"
     )]
     CannotRenew(Examples),
     #[error("the cluster has dropped the imported CA as compromised")]

@@ -19,8 +19,8 @@ impl fmt::Display for Halt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotCompared => f.write_str(
-                "this store was restored from a backup, and waits for the API server: it signs and \
-                 changes nothing until it has compared itself with the cluster",
+                "this store was restored from a backup, and waits for the API server: it signs \
+                 and changes nothing until it has compared itself with the cluster",
             ),
             Self::Conflict { conflict, cluster, copy } => {
                 write!(f, "{conflict}: {}", cluster.advice())?;

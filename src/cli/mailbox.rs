@@ -37,8 +37,9 @@ impl Mailbox {
 
     pub fn advice(&self) -> String {
         format!(
-            "the CA waits for its issuer's certificate. Have {} signed as a CA (`service-ca csr` prints it), \
-             and run `service-ca import --cert signed.crt --cert root.crt` beside the server",
+            "the CA waits for its issuer's certificate. Have {} signed as a CA (`service-ca csr` \
+             prints it), and run `service-ca import --cert signed.crt --cert root.crt` beside the \
+             server",
             self.0.join(CSR).display()
         )
     }

@@ -117,7 +117,8 @@ impl Args {
             (Some(secret), replicas) => Storage::Database { secret, replicas },
             (None, 1) => Storage::Volume { class: self.storage_class, size: self.storage_size },
             (None, replicas) => bail!(
-                "{replicas} replicas need PostgreSQL, as sled is one process on one disk: add --store-secret"
+                "{replicas} replicas need PostgreSQL, as sled is one process on one disk: add \
+                 --store-secret"
             ),
         };
         let (grpc_port, http_port) =
@@ -220,7 +221,10 @@ impl ServeFlags {
         let reachable =
             address.filter(|address| address.port() != 0 && !address.ip().is_loopback());
         reachable.map(|address| address.port()).with_context(|| {
-            format!("nothing could reach a pod at --{flag} {text}: try 0.0.0.0:{default} or [::]:{default}")
+            format!(
+                "nothing could reach a pod at --{flag} {text}: try 0.0.0.0:{default} or \
+                 [::]:{default}"
+            )
         })
     }
 

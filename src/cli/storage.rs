@@ -79,8 +79,9 @@ impl StorageArgs {
             }
             if !create {
                 bail!(
-                    "the seal key {} is missing, and the store cannot be opened without it: put it \
-                     back, name it with --seal-key-file, or restore a backup into an empty store",
+                    "the seal key {} is missing, and the store cannot be opened without it: put \
+                     it back, name it with --seal-key-file, or restore a backup into an empty \
+                     store",
                     path.display()
                 );
             }

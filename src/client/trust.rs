@@ -100,8 +100,8 @@ impl Learnt {
         if new.ca_id == old.ca_id {
             if new.generation < old.generation {
                 return Err(Error::Unusable(format!(
-                    "the server's bundle is generation {}, and {} is held already: it lags \
-                     behind the others, or was restored from an old backup",
+                    "the server's bundle is generation {}, and {} is held already: it lags behind \
+                     the others, or was restored from an old backup",
                     new.generation, old.generation
                 )));
             }

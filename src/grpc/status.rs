@@ -94,7 +94,8 @@ fn advice(error: &Error) -> &'static str {
     match error {
         Error::NoCredential => ": send a token in the header `authorization: Bearer TOKEN`",
         Error::Refused(Refusal::ClientAuth) => {
-            ": a token needs allow_client_auth, and a service account a ServiceIssuer rule with allowClientAuth"
+            ": a token needs allow_client_auth, and a service account a ServiceIssuer rule with \
+             allowClientAuth"
         }
         Error::OnlySubject | Error::Refused(Refusal::CommonName(_)) => {
             ": add --client-only, or client_only in the API"
@@ -102,8 +103,8 @@ fn advice(error: &Error) -> &'static str {
         Error::Overloaded(Load::RsaKey) => ", send a CSR or use ecdsa-p256",
         Error::EndpointNotPermitted(_) => ": add one that they permit with --server-name",
         Error::Change(ChangeError::Dropped { .. }) => {
-            ". To trust it again, import with --allow-dropped-root and with a --crl that revokes the \
-             way to that key"
+            ". To trust it again, import with --allow-dropped-root and with a --crl that revokes \
+             the way to that key"
         }
         Error::Change(ChangeError::NotRevoked { .. }) => ", and give its new CRL with --crl",
         _ => "",

@@ -88,12 +88,13 @@ pub enum UriError {
     #[error("expected a URI such as pkcs11:token=ca?module-path=/usr/lib/softhsm/libsofthsm2.so")]
     Malformed,
     #[error(
-        "the URI has an unknown attribute: use token, manufacturer, model, serial, slot-id, object, \
-         id, module-path and pin-source"
+        "the URI has an unknown attribute: use token, manufacturer, model, serial, slot-id, \
+         object, id, module-path and pin-source"
     )]
     Unknown,
     #[error(
-        "a PIN in a URI would show in the list of processes: give it to the server with --pkcs11-pin-file"
+        "a PIN in a URI would show in the list of processes: give it to the server with \
+         --pkcs11-pin-file"
     )]
     Pin,
     #[error("the URI needs the key's object or id, as in pkcs11:token=ca;object=NAME")]
@@ -106,7 +107,8 @@ mod tests {
 
     #[test]
     fn a_key_is_read_as_p11tool_prints_it_and_written_back_without_the_machines_paths() {
-        let printed = " PKCS11:model=SoftHSM%20v2;token=my%20ca;id=%01%aB;object=a%3Bb-c;type=private?module-path=/m.so\r\n";
+        let printed = " PKCS11:model=SoftHSM%20v2;token=my%20ca;id=%01%aB;object=a%3Bb-c;\
+                       type=private?module-path=/m.so\r\n";
         let uri = Pkcs11Uri::of_key(printed).unwrap();
         assert_eq!(uri.to_string(), "pkcs11:token=my%20ca;object=a%3Bb-c;id=%01%AB");
         assert_eq!(Pkcs11Uri::of_key(&uri.to_string()).unwrap().id, Some(vec![1, 0xab]));

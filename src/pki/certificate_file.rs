@@ -85,9 +85,9 @@ pub enum CertificateError {
     #[error("part of this PEM file is in {0}: give that part as a file of its own")]
     Mixed(&'static str),
     #[error(
-        "certificate {0} is a TRUSTED CERTIFICATE with trust settings, which a bundle cannot keep: \
-         if it may be trusted for everything, put it in a file of its own, and `openssl x509 -in \
-         FILE` takes them off"
+        "certificate {0} is a TRUSTED CERTIFICATE with trust settings, which a bundle cannot \
+         keep: if it may be trusted for everything, put it in a file of its own, and `openssl \
+         x509 -in FILE` takes them off"
     )]
     TrustSettings(usize),
     #[error("a certificate is unreadable: {0}")]
@@ -145,7 +145,10 @@ mod tests {
         shop.run("openssl req -in request -outform DER -out request.der");
         shop.write("mislabelled", shop.text("request").replace(" REQUEST", ""));
         shop.run("openssl pkcs12 -export -nokeys -in a.crt -passout pass:word -out p12");
-        shop.run("keytool -importcert -noprompt -file a.crt -keystore jks -storetype JKS -storepass changeit");
+        shop.run(
+            "keytool -importcert -noprompt -file a.crt -keystore jks -storetype JKS -storepass \
+             changeit",
+        );
         for (files, cause) in [
             ("a.crt b.utf16", "in UTF-16"),
             ("b.utf16 a.crt", "in UTF-8"),

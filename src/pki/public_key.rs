@@ -182,8 +182,8 @@ pub enum UnfitKey {
     RsaPss,
     #[error(
         "the key has a compressed point or explicit curve parameters, which TLS clients refuse: \
-         convert the key with `openssl ec -conv_form uncompressed -param_enc named_curve`, and then \
-         make its request or certificate again, since those hold a copy of it"
+         convert the key with `openssl ec -conv_form uncompressed -param_enc named_curve`, and \
+         then make its request or certificate again, since those hold a copy of it"
     )]
     UnusualPoint,
     #[error("the key's type is not supported: use ECDSA (P-256, P-384, P-521), Ed25519 or RSA")]

@@ -127,13 +127,13 @@ pub enum UnlockError {
     #[error("the passphrase does not open it")]
     WrongPassphrase,
     #[error(
-        "its key is encrypted with a cipher that is not supported: \
-         `openssl pkey -in FILE -aes256 -out NEW` converts it"
+        "its key is encrypted with a cipher that is not supported: `openssl pkey -in FILE -aes256 \
+         -out NEW` converts it"
     )]
     Cipher,
     #[error(
-        "this PKCS#12 file is in BER or uses a cipher that is not supported: \
-         `openssl pkcs12 -legacy -in FILE -out NEW.pem` converts it"
+        "this PKCS#12 file is in BER or uses a cipher that is not supported: `openssl pkcs12 \
+         -legacy -in FILE -out NEW.pem` converts it"
     )]
     Pkcs12,
     #[error("its passphrase is stretched over more than the limit of {MAX_ROUNDS} rounds")]

@@ -57,13 +57,13 @@ impl fmt::Display for Uri {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum UriError {
     #[error(
-        "{0} is not a URI such as spiffe://example.com/app: it needs a scheme, at most {MAX_BYTES} \
-         ASCII characters, and no space or `..`"
+        "{0} is not a URI such as spiffe://example.com/app: it needs a scheme, at most \
+         {MAX_BYTES} ASCII characters, and no space or `..`"
     )]
     Malformed(String),
     #[error(
-        "{0} is not a SPIFFE ID: that has a lower-case domain, no empty segment or final slash, and \
-         only letters, digits, '.', '-' and '_'"
+        "{0} is not a SPIFFE ID: that has a lower-case domain, no empty segment or final slash, \
+         and only letters, digits, '.', '-' and '_'"
     )]
     Spiffe(String),
 }

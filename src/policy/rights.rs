@@ -40,7 +40,10 @@ impl Rights {
             format!("in {it}, `*` is a plain character: it is a wildcard only as a whole value")
         });
         literal.chain(wide.map(|subject| {
-            format!("{subject} allows any user's name, since PostgreSQL and etcd read only the common name")
+            format!(
+                "{subject} allows any user's name, since PostgreSQL and etcd read only the common \
+                 name"
+            )
         }))
     }
 

@@ -186,8 +186,9 @@ pub enum ChangeError {
     #[error("{0} is the active authority: rotate first")]
     Active(AuthorityId),
     #[error(
-        "chains would need more than {MAX_INTERMEDIATES} intermediates to reach the oldest trusted \
-         root: retire that root first, or force the rotation and let its last clients break"
+        "chains would need more than {MAX_INTERMEDIATES} intermediates to reach the oldest \
+         trusted root: retire that root first, or force the rotation and let its last clients \
+         break"
     )]
     ChainTooLong,
     #[error("the bundle would be larger than {} KiB", MAX_BUNDLE_BYTES / 1024)]

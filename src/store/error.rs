@@ -31,8 +31,8 @@ pub enum StoreError {
     #[error("no token has this name")]
     NoSuchToken,
     #[error(
-        "a final backup stopped all writes to this store: use the store it was restored to, \
-         or undo it with `service-ca resume-writes`"
+        "a final backup stopped all writes to this store: use the store it was restored to, or \
+         undo it with `service-ca resume-writes`"
     )]
     Frozen,
     #[error("this is not the page token of an earlier reply")]
@@ -54,8 +54,8 @@ pub enum StoreError {
     #[error("the seal key is not the one that this store was sealed with: check --seal-key-file")]
     WrongSealKey,
     #[error(
-        "{what} has format {found}, and this service-ca reads up to format {supported}: \
-         use a newer version"
+        "{what} has format {found}, and this service-ca reads up to format {supported}: use a \
+         newer version"
     )]
     NewerFormat { what: &'static str, found: u32, supported: u32 },
     #[error(

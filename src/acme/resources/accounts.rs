@@ -57,8 +57,9 @@ pub async fn create(context: &Context<'_>, key: &Jwk, payload: &Payload) -> Resu
             }
             None if context.settings.open_names.is_empty() => {
                 return Err(Kind::ExternalAccountRequired.because(
-                    "this CA needs an external account binding: `service-ca token create NAME --allow \
-                     PATTERN --acme` prints its key id and HMAC key. Or start the CA with --acme-open-names",
+                    "this CA needs an external account binding: `service-ca token create NAME \
+                     --allow PATTERN --acme` prints its key id and HMAC key. Or start the CA with \
+                     --acme-open-names",
                 ));
             }
             None => (None, OPEN.into(), KEPT_UNUSED),
@@ -67,9 +68,14 @@ pub async fn create(context: &Context<'_>, key: &Jwk, payload: &Payload) -> Resu
         let contact = checked(fields.contact.unwrap_or_default())?;
         let account = Account { id, key: key.clone(), contact, deactivated: false, token };
         let session = account.admit(context).await?;
-        let peers = context.ca.documents.under(&Account::address(&format!("{group}-")), MAX_IN_GROUP).await?;
+        let peers = context
+            .ca
+            .documents
+            .under(&Account::address(&format!("{group}-")), MAX_IN_GROUP)
+            .await?;
         if peers.len() == MAX_IN_GROUP {
-            let detail = format!("each token has at most {MAX_IN_GROUP} accounts, and as many are unbound");
+            let detail =
+                format!("each token has at most {MAX_IN_GROUP} accounts, and as many are unbound");
             return Err(Problem::limited(detail, Duration::from_hours(24)));
         }
         let account = Stored::new(Account::address(&account.id), account, context.now + kept);

@@ -70,7 +70,10 @@ pub fn certificate_id(id: &str) -> Result<(Vec<u8>, Option<Serial>), Problem> {
         ))
     };
     parse().ok_or_else(|| {
-        Kind::Malformed.because("a certificate's id is its authority key identifier, a dot and its serial, in base64url")
+        Kind::Malformed.because(
+            "a certificate's id is its authority key identifier, a dot and its serial, in \
+             base64url",
+        )
     })
 }
 

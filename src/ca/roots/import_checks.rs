@@ -35,8 +35,8 @@ pub fn missing_crl(signer: &Authority, crls: &[Crl], flag: &str) -> Option<Strin
     let has_own = crls.iter().any(|crl| crl.is_signed_by(&signer.certificate));
     (!has_own && signer.certificate.signs_crls()).then(|| {
         format!(
-            "no CRL of {:?} was given, so its CRLs from here will not list what it revoked before: \
-             if it has ever revoked anything, give its last CRL with {flag}",
+            "no CRL of {:?} was given, so its CRLs from here will not list what it revoked \
+             before: if it has ever revoked anything, give its last CRL with {flag}",
             signer.certificate.subject(),
         )
     })

@@ -129,7 +129,8 @@ impl Rotation {
             after.list.iter().filter(|old| old.unknown_leaves && dropped.contains(&old.id));
         warnings.extend(imported.map(|old| {
             format!(
-                "the root {:?} goes too: unless its own key has leaked, `import --allow-dropped-root` can bring it back",
+                "the root {:?} goes too: unless its own key has leaked, `import \
+                 --allow-dropped-root` can bring it back",
                 old.root().subject()
             )
         }));
@@ -192,7 +193,8 @@ impl Rotation {
             ),
             if previous.unknown_leaves {
                 format!(
-                    "Keep {old} until it expires or is retired by hand: not all its leaves are known"
+                    "Keep {old} until it expires or is retired by hand: not all its leaves are \
+                     known"
                 )
             } else {
                 format!("Retire {old} once {overlap} has passed and its last leaf has expired")
@@ -208,8 +210,8 @@ impl Rotation {
         }
         if !self.cross_signed {
             self.warnings.push(format!(
-                "{old} cannot cross-sign: clients that have not loaded the new bundle by the switch \
-                 will reject new leaves"
+                "{old} cannot cross-sign: clients that have not loaded the new bundle by the \
+                 switch will reject new leaves"
             ));
         } else if previous.path().any(|ca| ca.is_constrained()) && !previous.shares_root_with(next)
         {
@@ -261,8 +263,8 @@ pub fn describe_exception(
     let keys: Vec<_> = trusted.map(ToString::to_string).collect();
     (now < exception.until && !keys.is_empty()).then(|| {
         format!(
-            "the dropped key {} was allowed again: until {:.0}, clients that ignore CRLs also trust \
-             the compromised CA below it",
+            "the dropped key {} was allowed again: until {:.0}, clients that ignore CRLs also \
+             trust the compromised CA below it",
             keys.join(" and "),
             exception.until,
         )

@@ -83,16 +83,17 @@ pub fn repair_change(
 pub fn describe_gap(cause: GapCause) -> &'static str {
     match cause {
         GapCause::Restore => {
-            "the store was restored from a backup: later certificates, revocations and token changes \
-             are not on record"
+            "the store was restored from a backup: later certificates, revocations and token \
+             changes are not on record"
         }
         GapCause::Recovery => {
             "the authorities were recovered from a sealed copy: later records and revocations are \
              missing, so revoke again what was revoked"
         }
         GapCause::Failover => {
-            "the database went back to an earlier state: roots and tokens were repaired from memory, \
-             but the latest records and revocations are missing, so revoke again what was revoked"
+            "the database went back to an earlier state: roots and tokens were repaired from \
+             memory, but the latest records and revocations are missing, so revoke again what was \
+             revoked"
         }
     }
 }

@@ -56,8 +56,8 @@ impl DiskWatch {
         let heaviest =
             self.quotas.heaviest(disk).map(|it| format!(" {it} has lately used the most."));
         Some(format!(
-            "the disk {what} ({} MiB free; the store takes {} MiB).{} Enlarge the volume, or back up \
-             and restore onto a larger one",
+            "the disk {what} ({} MiB free; the store takes {} MiB).{} Enlarge the volume, or back \
+             up and restore onto a larger one",
             disk.free >> 20,
             disk.used >> 20,
             heaviest.unwrap_or_default(),

@@ -16,7 +16,9 @@ pub fn of_roots(state: &State, settings: &Settings, now: Timestamp) -> Vec<Strin
     let (active, id) = (ours.active(), ours.active().id);
     if state.frozen {
         problems.push(
-            "a final backup has stopped all writes: finish the move, or run `service-ca resume-writes`".into(),
+            "a final backup has stopped all writes: finish the move, or run `service-ca \
+             resume-writes`"
+                .into(),
         );
     }
     if now < active.not_before() {
@@ -27,8 +29,8 @@ pub fn of_roots(state: &State, settings: &Settings, now: Timestamp) -> Vec<Strin
     }
     if let Some(expired) = ours.lapsed_intermediate() {
         problems.push(format!(
-            "the intermediate {} expired with no successor, and the self-signed root {id} has taken \
-             its place: import a successor, or run `service-ca rotate` to stay self-signed",
+            "the intermediate {} expired with no successor, and the self-signed root {id} has \
+             taken its place: import a successor, or run `service-ca rotate` to stay self-signed",
             expired.id
         ));
     }
@@ -49,8 +51,9 @@ pub fn of_roots(state: &State, settings: &Settings, now: Timestamp) -> Vec<Strin
                 "a self-signed root takes over"
             };
             problems.push(format!(
-                "the {role} {id} ends at {end}, and {then} then: run `service-ca csr --out ca.csr`, have \
-                 that signed, and import its successor with `service-ca import --cert signed.crt --cert root.crt`"
+                "the {role} {id} ends at {end}, and {then} then: run `service-ca csr --out \
+                 ca.csr`, have that signed, and import its successor with `service-ca import \
+                 --cert signed.crt --cert root.crt`"
             ));
         }
         Some(next)
@@ -59,7 +62,8 @@ pub fn of_roots(state: &State, settings: &Settings, now: Timestamp) -> Vec<Strin
                 && now >= next.prepared_at + settings.publish_timeout =>
         {
             problems.push(format!(
-                "the rotation to {} has no cross-certificate and waits for every target: mend them, or force it",
+                "the rotation to {} has no cross-certificate and waits for every target: mend \
+                 them, or force it",
                 next.id
             ));
         }

@@ -27,8 +27,8 @@ pub async fn run(Args { data_dir }: Args) -> Result<()> {
     let location = Location::Sled { data_dir };
     let (before, after) = match store::compact(&location).await {
         Err(StoreError::DiskFull) => bail!(
-            "nothing was compacted: the disk has no room for a copy of the store. Start the service, \
-             back up, and restore onto another volume, which compacts it too"
+            "nothing was compacted: the disk has no room for a copy of the store. Start the \
+             service, back up, and restore onto another volume, which compacts it too"
         ),
         outcome => outcome.context("nothing was compacted")?,
     };

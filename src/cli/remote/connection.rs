@@ -103,9 +103,9 @@ pub fn explain(error: impl Into<Error>) -> anyhow::Error {
 pub fn advice(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::File(_) => {
-            "Give --server, --ca-file and --token-file, or the --data-dir of a running \
-             `service-ca serve`. One that has never been ready has written no files yet: its log \
-             says what it needs."
+            "Give --server, --ca-file and --token-file, or the --data-dir of a running `service-ca \
+             serve`. One that has never been ready has written no files yet: its log says what it \
+             needs."
         }
         Error::Unreachable(_) => {
             "Check that `service-ca serve` runs, and that --server names it. One that is not ready \

@@ -93,7 +93,8 @@ async fn create(args: &Args) -> Result<()> {
         return Ok(print_json(&CreateAuthorityRequestResponse { request: Some(request) })?);
     }
     remark(format_args!(
-        "The request {} is pending. Have it signed as a CA, and run `service-ca import --cert signed.crt --cert root.crt`.",
+        "The request {} is pending. Have it signed as a CA, and run `service-ca import --cert \
+         signed.crt --cert root.crt`.",
         request.id
     ));
     Ok(())

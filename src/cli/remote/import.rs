@@ -117,7 +117,8 @@ async fn send(
     ensure!(
         request.private_key_pem.is_empty(),
         "a server that waits for its issuer takes no key file, which would have to lie on its \
-         disk unsealed: have the request from `service-ca csr` signed, or start it with --initial-cert"
+         disk unsealed: have the request from `service-ca csr` signed, or start it with \
+         --initial-cert"
     );
     let imported = mailbox.send(&request).await?;
     // So that the next command finds it open.

@@ -84,8 +84,8 @@ impl FromStr for When {
             text.parse().ok().or_else(in_utc)
         };
         instant.map(Self).ok_or(
-            "expected 2026-03-01, 2026-03-01T12:00:00Z, now, a time ago such as 24h, \
-             or a time ahead such as +30d",
+            "expected 2026-03-01, 2026-03-01T12:00:00Z, now, a time ago such as 24h, or a time \
+             ahead such as +30d",
         )
     }
 }

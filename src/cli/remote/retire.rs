@@ -51,7 +51,8 @@ pub async fn run(args: Args) -> Result<()> {
                 let needs = needs.into_inner();
                 sample(&needs.live_certificates, needs.live_count).iter().for_each(remark);
                 bail!(
-                    "the certificates above need {id}: let them expire, revoke them, or give --force"
+                    "the certificates above need {id}: let them expire, revoke them, or give \
+                     --force"
                 );
             }
             return Err(explain(refusal));

@@ -307,7 +307,8 @@ async fn delete(args: DeleteArgs) -> Result<()> {
         return Ok(print_json(&json!({}))?);
     }
     Ok(say(format_args!(
-        "Deleted the token {name}. Its certificates stay valid: `service-ca list --requester {name} \
-         --valid-at now` shows them, and `service-ca revoke --requester {name}` revokes them."
+        "Deleted the token {name}. Its certificates stay valid: `service-ca list --requester \
+         {name} --valid-at now` shows them, and `service-ca revoke --requester {name}` revokes \
+         them."
     ))?)
 }

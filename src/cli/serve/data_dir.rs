@@ -69,9 +69,9 @@ impl DataDir {
         let name = fs::read_to_string(self.path.join("server-name"));
         let authority = name.map(|name| format!("-authority {} ", name.trim())).unwrap_or_default();
         format!(
-            "grpcurl {authority}-cacert {} -H \"authorization: Bearer $(cat {})\" \
-             -d '{{\"dns_names\": [\"web.shop.svc\"]}}' \
-             {} serviceca.v1.CertificateService/IssueCertificate",
+            "grpcurl {authority}-cacert {} -H \"authorization: Bearer $(cat {})\" -d \
+             '{{\"dns_names\": [\"web.shop.svc\"]}}' {} \
+             serviceca.v1.CertificateService/IssueCertificate",
             file("ca.crt"),
             file("admin.token"),
             shell_word(&self.address),

@@ -16,12 +16,14 @@ use crate::{
 
 const POLL: Duration = Duration::from_secs(1);
 const RECOVERY_ADVICE: &str = "the store is empty, and the Secret service-ca-recovery holds a CA. \
-    Restore a backup with `service-ca restore`, which then catches up from that Secret. With no \
-    backup, start with --recover-authorities to go on without the records and tokens";
+                               Restore a backup with `service-ca restore`, which then catches up \
+                               from that Secret. With no backup, start with --recover-authorities \
+                               to go on without the records and tokens";
 const REQUEST_ADVICE: &str = "the request for this CA's first certificate is pending, and a root \
-    of its own would destroy that key. Start with --await-issuer, or else with a new store";
+                              of its own would destroy that key. Start with --await-issuer, or \
+                              else with a new store";
 const POD_ADVICE: &str = "After changing a flag, delete this pod: a StatefulSet may never replace \
-    a pod that is not ready";
+                          a pod that is not ready";
 
 /// Waits, holding no lock, for as long as it is unsafe or impossible to start.
 pub async fn open(
@@ -38,7 +40,8 @@ pub async fn open(
         && cluster.is_some_and(|it| !it.own().in_pod())
     {
         warn!(
-            "the recovery Secret is useless without seal.key: keep that apart, with --seal-key-file"
+            "the recovery Secret is useless without seal.key: keep that apart, with \
+             --seal-key-file"
         );
     }
     // One signer for all attempts, since it remembers a wrong PIN.

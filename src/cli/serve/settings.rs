@@ -54,7 +54,8 @@ impl Args {
         let names = self.endpoint_names(None)?;
         ensure!(
             names.iter().any(|name| profile.permits(name)),
-            "--ca-permitted-names permits none of this server's own names ({names}): add one with --server-name"
+            "--ca-permitted-names permits none of this server's own names ({names}): add one with \
+             --server-name"
         );
         self.signer().map(drop)
     }

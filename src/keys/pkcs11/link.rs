@@ -52,7 +52,8 @@ impl Link {
         let pin = Zeroizing::new(pki::text(&bytes).trim().to_owned());
         let wrong = || {
             unavailable(format!(
-                "the token refused the PIN in {file}, which is not tried again until that file changes"
+                "the token refused the PIN in {file}, which is not tried again until that file \
+                 changes"
             ))
         };
         if pin.is_empty() {

@@ -124,7 +124,8 @@ impl Csr {
         findings.extend(missing.first().map(|first| {
             let count = missing.len();
             format!(
-                "{count} of the CSR's names, such as {first}, gave way to the names that were given"
+                "{count} of the CSR's names, such as {first}, gave way to the names that were \
+                 given"
             )
         }));
         let fixed = [
@@ -143,7 +144,8 @@ impl Csr {
             (self.asks_to_be_ca, "the CSR asks for CA:TRUE, which was left out: this is a leaf"),
             (
                 self.asks_for_client_use && !granted.usages.include_client(),
-                "the CSR asks for client authentication, which was left out: ask for it in the request",
+                "the CSR asks for client authentication, which was left out: ask for it in the \
+                 request",
             ),
         ];
         findings.extend(fixed.into_iter().filter(|(applies, _)| *applies).map(|(_, it)| it.into()));

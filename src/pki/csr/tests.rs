@@ -65,8 +65,9 @@ fn names_come_from_the_alternative_names_or_else_the_common_name() {
     let shop = Workshop::new();
     let csr = |options| request(&shop, &format!("-newkey ed25519 {options}")).unwrap();
     let crowded = csr("-subj /CN=other -newhdr -text -addext basicConstraints=critical,CA:TRUE \
-        -addext 1.2.3.4=critical,DER:0500 -addext subjectKeyIdentifier=hash \
-        -addext subjectAltName=DNS:Web.svc.,URI:spiffe://a/b,email:a@b.c,IP:::1,DNS:10.0.0.1");
+                       -addext 1.2.3.4=critical,DER:0500 -addext subjectKeyIdentifier=hash \
+                       -addext subjectAltName=DNS:Web.svc.,URI:spiffe://a/b,email:a@b.c,IP:::1,\
+                       DNS:10.0.0.1");
     assert_eq!(names(&crowded), ["web.svc", "::1", "10.0.0.1"]);
     assert_eq!(names(&csr("-subj /O=shop/CN=Web.svc")), ["web.svc"]);
     assert_eq!(csr("-subj /O=shop").names(), Ok(Vec::new()));
@@ -183,7 +184,8 @@ fn all_that_a_certificate_leaves_out_of_its_request_is_named() {
         ("-subj /CN=a.test -addext keyUsage=keyCertSign", Some("other usages or extensions")),
         ("-subj /CN=a.test -addext tlsfeature=status_request", Some("other usages or extensions")),
         (
-            "-subj /CN=a.test -addext keyUsage=digitalSignature -addext extendedKeyUsage=serverAuth",
+            "-subj /CN=a.test -addext keyUsage=digitalSignature -addext \
+             extendedKeyUsage=serverAuth",
             None,
         ),
         ("-subj /O=shop/CN=a.test", Some("subject, apart from")),

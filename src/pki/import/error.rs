@@ -40,9 +40,9 @@ pub enum ImportError {
     #[error("\"{0}\" cannot be used: {1}")]
     UnfitKey(String, UnfitKey),
     #[error(
-        "\"{subject}\" writes its issuer \"{issuer}\" in another string encoding or case than that \
-         CA's own certificate does. OpenSSL accepts that, but Go and rustls compare the bytes: have \
-         \"{subject}\" signed again under the certificate that you gave"
+        "\"{subject}\" writes its issuer \"{issuer}\" in another string encoding or case than \
+         that CA's own certificate does. OpenSSL accepts that, but Go and rustls compare the \
+         bytes: have \"{subject}\" signed again under the certificate that you gave"
     )]
     IssuerEncoding { subject: String, issuer: String },
     #[error(

@@ -88,7 +88,8 @@ impl Trial {
             } else {
                 let (subject, serial) = (extra.subject(), extra.serial_hex());
                 warnings.push(format!(
-                    "left out \"{subject}\" (serial {serial}): it is out of date or not part of the chain"
+                    "left out \"{subject}\" (serial {serial}): it is out of date or not part of \
+                     the chain"
                 ));
             }
         }

@@ -52,7 +52,10 @@ fn an_old_root_in_der_that_signed_itself_with_sha1_is_accepted() {
     shop.run("openssl genrsa -out key 2048");
     shop.run("openssl pkey -in key -outform DER -out key.der");
     shop.write("config", format!("[req]\ndistinguished_name=dn\n[dn]\n[ca]\n{CA}"));
-    shop.run("openssl req -x509 -config config -extensions ca -sha1 -key key -subj /CN=old -outform DER -out der");
+    shop.run(
+        "openssl req -x509 -config config -extensions ca -sha1 -key key -subj /CN=old -outform \
+         DER -out der",
+    );
     let imported = Imported::read(&shop.read("der"), Some(&shop.read("key.der")), Timestamp::now())
         .map(|it| it.0);
     let Imported { chain, anchors, .. } = imported.unwrap();

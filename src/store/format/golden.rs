@@ -130,7 +130,8 @@ fn enums_keep_their_numbers_and_names() {
     struct All([Reason; 6], [State; 6], [Role; 3], [GapCause; 3]);
     impl Stored for All {}
     let names = [
-        "unspecified key_compromise affiliation_changed superseded cessation_of_operation privilege_withdrawn",
+        "unspecified key_compromise affiliation_changed superseded cessation_of_operation \
+         privilege_withdrawn",
         "prepared active previous trust_only retired compromised",
         "requester auditor admin",
         "restore recovery failover",

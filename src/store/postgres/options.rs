@@ -121,8 +121,8 @@ fn parse(url: &str) -> Result<Settings> {
 
 fn malformed() -> StoreError {
     StoreError::Unusable(
-        "--store takes a URL like postgres://USER@HOST:5432/DATABASE?sslmode=verify-full, \
-         with special characters percent-encoded"
+        "--store takes a URL like postgres://USER@HOST:5432/DATABASE?sslmode=verify-full, with \
+         special characters percent-encoded"
             .into(),
     )
 }

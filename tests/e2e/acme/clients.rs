@@ -57,7 +57,8 @@ fn certbot_gets_renews_and_revokes() {
         certbot("revoke --cert-name web.test --reason superseded --no-delete-after-revoke");
         certbot("renew --cert-name shop.test --force-renewal --no-random-sleep-on-renew");
         certbot(
-            "revoke --cert-path c/live/shop.test/cert.pem --key-path c/live/shop.test/privkey.pem --no-delete-after-revoke",
+            "revoke --cert-path c/live/shop.test/cert.pem --key-path c/live/shop.test/privkey.pem \
+             --no-delete-after-revoke",
         );
         assert_eq!(
             (revoked(&service, "web.test"), revoked(&service, "*.shop.test")),
@@ -115,7 +116,8 @@ fn caddy_serves_through_a_root_rotation_and_replaces_what_is_revoked() {
             format!("eab {} {}", text(&token["acme_key_id"]), text(&token["acme_hmac_key"]));
         let site = |name: &str, email: &str, more: &str| {
             let issuer = format!(
-                "dir {DIRECTORY}\ntrusted_roots service-ca-data/ca.crt\nemail {email}@shop.test\n{more}"
+                "dir {DIRECTORY}\ntrusted_roots service-ca-data/ca.crt\nemail \
+                 {email}@shop.test\n{more}"
             );
             format!("{name} {{\ntls {{\nissuer acme {{\n{issuer}\n}}\n}}\nrespond ok\n}}\n")
         };

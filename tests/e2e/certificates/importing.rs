@@ -117,7 +117,7 @@ fn a_root_without_its_key_is_trusted_until_it_is_retired() {
 fn name_constraints_bind_what_is_issued_until_another_root_signs() {
     let shop = Workshop::new();
     let constraints = "nameConstraints=critical,permitted;DNS:shop.svc,permitted;DNS:localhost,\
-        excluded;DNS:vault.shop.svc,excluded;IP:10.0.0.0/255.0.0.0";
+                       excluded;DNS:vault.shop.svc,excluded;IP:10.0.0.0/255.0.0.0";
     shop.certificate("root", "/CN=limited", None, &format!("{CA}\n{constraints}"));
     let service = from_files(&shop, "root.crt", "root.key").start();
     let root = shop.text("root.crt");

@@ -26,8 +26,8 @@ fn a_csr_gives_its_key_and_names_and_nothing_else() {
     for curve in ["P-256 -sha384", "P-384 -sha256", "P-521 -sha512"] {
         shop.run(&format!(
             "openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:{curve} -nodes -keyout key \
-             -subj /O=system:masters/CN=admin -addext subjectAltName=DNS:*.shop.svc \
-             -addext basicConstraints=critical,CA:TRUE -addext keyUsage=keyCertSign -out csr"
+             -subj /O=system:masters/CN=admin -addext subjectAltName=DNS:*.shop.svc -addext \
+             basicConstraints=critical,CA:TRUE -addext keyUsage=keyCertSign -out csr"
         ));
         let issued = issue_with(&service, json!({"csr_pem": shop.text("csr")}));
         Server::new(&issued.chain, &shop.text("key")).assert_trusted(&issued.bundle);

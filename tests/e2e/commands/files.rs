@@ -41,7 +41,8 @@ fn a_ca_is_taken_as_pfx_p7b_or_encrypted_key() {
     let root = "req -x509 -newkey rsa:2048 -days 900 -subj /CN=corp -addext keyUsage=keyCertSign";
     for line in [
         &format!("{root} -passout pass:word -keyout locked.key -out corp.crt"),
-        "pkcs12 -export -in corp.crt -inkey locked.key -passin pass:word -passout pass:word -out pfx",
+        "pkcs12 -export -in corp.crt -inkey locked.key -passin pass:word -passout pass:word -out \
+         pfx",
         "crl2pkcs7 -nocrl -certfile corp.crt -outform DER -out p7b",
     ] {
         openssl(&service, line).ok();

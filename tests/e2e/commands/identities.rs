@@ -10,7 +10,8 @@ fn a_token_gets_its_subjects_and_uris_through_every_call() {
     let service = Service::start(&[]);
     let made = cli(
         &service,
-        "token create app --allow-subject CN=*,O=shop --allow-uri spiffe://a.test/shop/* --allow-client-auth",
+        "token create app --allow-subject CN=*,O=shop --allow-uri spiffe://a.test/shop/* \
+         --allow-client-auth",
     );
     says(&made.stderr, "read only the common name");
     write(&service, "token", made.ok());
@@ -69,8 +70,13 @@ fn a_token_gets_its_subjects_and_uris_through_every_call() {
 #[test]
 fn the_name_constraints_of_an_imported_ca_bind_subjects_and_uris() {
     let service = Service::start(&[]);
-    openssl(&service, "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=corp -keyout corp.key -out corp.crt \
--addext keyUsage=keyCertSign,cRLSign -addext nameConstraints=permitted;DNS:localhost,permitted;DNS:corp.test,permitted;URI:corp.test").ok();
+    openssl(
+        &service,
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=corp \
+         -keyout corp.key -out corp.crt -addext keyUsage=keyCertSign,cRLSign -addext \
+         nameConstraints=permitted;DNS:localhost,permitted;DNS:corp.test,permitted;URI:corp.test",
+    )
+    .ok();
     cli(&service, "import --cert corp.crt --key corp.key --force").ok();
     let issue = |flags: &str| cli(&service, &format!("issue --client-only --out tls {flags}"));
     says(issue("--uri spiffe://other.test/a").failure(), "do not permit spiffe://other.test/a");
@@ -87,7 +93,8 @@ fn the_agent_keeps_every_format_and_can_take_a_new_key_each_time() {
     let me = fs::metadata(service.dir()).unwrap();
     let (user, group) = if me.uid() == 0 { (65534, 65533) } else { (me.uid(), me.gid()) };
     let flags = format!(
-        "--subject CN=app --client-only --out tls --keystore-password-file password --owner {user}:{group} --key-mode 0640"
+        "--subject CN=app --client-only --out tls --keystore-password-file password --owner \
+         {user}:{group} --key-mode 0640"
     );
     let agent = spawn(
         &service,

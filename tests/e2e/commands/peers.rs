@@ -57,7 +57,8 @@ fn postgresql_logs_a_named_user_in() {
             let login = |user| {
                 let url = database.url().replace("//ca@", &format!("//{user}@"));
                 let files = format!(
-                    "sslcert={client}-client/tls.crt&sslkey={client}-client/tls.key&sslrootcert={client}-client/ca.crt"
+                    "sslcert={client}-client/tls.crt&sslkey={client}-client/tls.key&\
+                     sslrootcert={client}-client/ca.crt"
                 );
                 program(&service, "psql", &format!("-XAt {url}?sslmode=verify-full&{files}"))
                     .feed("SELECT current_user")
@@ -77,11 +78,21 @@ fn etcd_members_and_clients_of_either_root_work_together() {
     let _members = [0, 1].map(|member| {
         let (age, peer, client) = (AGES[member], &peers[member], &clients[member]);
         let tls = ["", "peer-"].map(|side| {
-            format!("--{side}cert-file {age}-server/tls.crt --{side}key-file {age}-server/tls.key --{side}trusted-ca-file {age}-server/ca.crt --{side}client-cert-auth")
+            format!(
+                "--{side}cert-file {age}-server/tls.crt --{side}key-file {age}-server/tls.key \
+                 --{side}trusted-ca-file {age}-server/ca.crt --{side}client-cert-auth"
+            )
         });
-        Process::spawn(program(&service, "etcd", &format!(
-            "--name {age} --initial-cluster {cluster} --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} \
-             --listen-client-urls {client} --advertise-client-urls {client} --unsafe-no-fsync {}", tls.join(" "))))
+        Process::spawn(program(
+            &service,
+            "etcd",
+            &format!(
+                "--name {age} --initial-cluster {cluster} --listen-peer-urls {peer} \
+                 --initial-advertise-peer-urls {peer} --listen-client-urls {client} \
+                 --advertise-client-urls {client} --unsafe-no-fsync {}",
+                tls.join(" ")
+            ),
+        ))
     });
     let call = |member: &str, age, line| {
         let tls = format!(
@@ -117,8 +128,10 @@ fn haproxy_verifies_a_java_client_whose_key_store_the_agent_keeps() {
         &service,
         "haproxy.cfg",
         format!(
-            "defaults\n mode http\n timeout client 30s\nfrontend tls\n bind 127.0.0.1:{port} ssl crt server/tls-combined.pem ca-file server/ca.crt verify required\n \
-         http-request return status 200 content-type text/plain lf-string \"%[ssl_c_s_dn(cn)] of %[ssl_c_i_dn(cn)]\"\n"
+            "defaults\n mode http\n timeout client 30s\nfrontend tls\n bind 127.0.0.1:{port} ssl \
+             crt server/tls-combined.pem ca-file server/ca.crt verify required\n http-request \
+             return status 200 content-type text/plain lf-string \"%[ssl_c_s_dn(cn)] of \
+             %[ssl_c_i_dn(cn)]\"\n"
         ),
     );
     let _haproxy = Process::spawn(program(&service, "haproxy", "-db -f haproxy.cfg"));
@@ -132,7 +145,12 @@ fn haproxy_verifies_a_java_client_whose_key_store_the_agent_keeps() {
     );
     let _agent = spawn(&service, &format!("agent {CLIENT} --format pkcs12 --out client"), &[]);
     let call = |stores: &[&str]| {
-        let stores = stores.iter().map(|it| format!("-Djavax.net.ssl.{it}Store=client/{it}store.p12 -Djavax.net.ssl.{it}StorePassword=changeit"));
+        let stores = stores.iter().map(|it| {
+            format!(
+                "-Djavax.net.ssl.{it}Store=client/{it}store.p12 \
+                 -Djavax.net.ssl.{it}StorePassword=changeit"
+            )
+        });
         program(&service, "java", &format!("{} Call.java", stores.collect::<Vec<_>>().join(" ")))
             .run()
     };

@@ -43,10 +43,12 @@ fn a_pod_gets_the_names_of_its_own_services_and_no_others() {
     }));
     kubectl("create clusterrolebinding job --clusterrole=certify --serviceaccount=shop:job");
     kubectl(
-        "create clusterrolebinding auditor --clusterrole=service-ca-auditor --serviceaccount=shop:auditor",
+        "create clusterrolebinding auditor --clusterrole=service-ca-auditor \
+         --serviceaccount=shop:auditor",
     );
     kubectl(
-        "create clusterrolebinding admin --clusterrole=service-ca-admin --serviceaccount=shop:admin",
+        "create clusterrolebinding admin --clusterrole=service-ca-admin \
+         --serviceaccount=shop:admin",
     );
     kubectl(
         "-n shop create rolebinding local --clusterrole=service-ca-admin --serviceaccount=shop:web",
@@ -96,7 +98,8 @@ fn a_pod_gets_the_names_of_its_own_services_and_no_others() {
     assert!(reviews() < foreign.len(), "reviews are cached");
 
     // The other routes to a name: a CSR, an address, and the renewal of another's certificate.
-    let csr = "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout /dev/null -subj /CN=web.bank.svc";
+    let csr = "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout /dev/null \
+               -subj /CN=web.bank.svc";
     let csr = run("openssl", &csr.split(' ').collect::<Vec<_>>());
     assert_eq!(call(&token, ISSUE, json!({"csrPem": csr})), "PermissionDenied");
     assert_eq!(

@@ -16,7 +16,8 @@ use crate::harness::{ControlPlane, Service, eventually, run, throughout};
 /// A new root: its private key, then its certificate.
 fn root_with_key(name: &str) -> String {
     let arguments = format!(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - -days 30 -subj /CN={name}"
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - -days 30 -subj \
+         /CN={name}"
     );
     run("openssl", &arguments.split(' ').collect::<Vec<_>>())
 }

@@ -114,7 +114,11 @@ fn a_real_change_causes_one_rollout_and_nothing_else_causes_any() {
     plane.delete("Secret", "default/tls");
     eventually("a new leaf", || leaf().is_some_and(|leaf| leaf != first_leaf));
     exactly([1, 1, 0]);
-    assert!(plane.get("Deployment", "default/app")["spec"]["template"]["metadata"]["annotations"]["service-ca.dev/content-hash"].is_string());
+    assert!(
+        plane.get("Deployment", "default/app")["spec"]["template"]["metadata"]["annotations"]
+            ["service-ca.dev/content-hash"]
+            .is_string()
+    );
     assert!(wait_for_event(&plane, "app", "CertificatesChanged").contains("Secret/tls"));
 
     // A change made while the service is down counts, and the owner's own rollout is not followed

@@ -66,7 +66,8 @@ pub(super) fn exchange(
         headers.iter().map(|(key, value)| format!("{key}: {value}\r\n")).collect();
     let length = body.len();
     let request = format!(
-        "{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {length}\r\n{headers}\r\n{body}"
+        "{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: \
+         {length}\r\n{headers}\r\n{body}"
     );
     stream.write_all(request.as_bytes())?;
     let mut answer = Vec::new();

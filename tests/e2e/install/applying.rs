@@ -44,8 +44,8 @@ fn every_way_to_install_applies_within_the_restricted_profile() {
     }
 
     let everything = manifests(&format!(
-        "--replicas 3 --store-secret db --initial-secret ca --workloads --manage-webhooks {WEBHOOKS} \
-         -- --watch-namespaces pki"
+        "--replicas 3 --store-secret db --initial-secret ca --workloads --manage-webhooks \
+         {WEBHOOKS} -- --watch-namespaces pki"
     ));
     strictly(&["-f", "-"], &everything);
     admit(&plane, &the("Deployment", &everything)["spec"]["template"]).json();

@@ -33,8 +33,8 @@ fn the_chart_prints_the_same_objects_for_every_option() {
         ),
         (
             "pki",
-            "--webhooks-configmap hooks -- --listen [::]:9443 --disable-installer --ca-lifetime 5y \
-             --http-listen [::]:9090 --allowed-extra-names *.a.test,*.b.test",
+            "--webhooks-configmap hooks -- --listen [::]:9443 --disable-installer --ca-lifetime \
+             5y --http-listen [::]:9090 --allowed-extra-names *.a.test,*.b.test",
             json!({"webhooksConfigMap": "hooks", "serve": {
                 "listen": "[::]:9443", "http-listen": "[::]:9090", "disable-installer": true,
                 "ca-lifetime": "5y", "allowed-extra-names": ["*.a.test", "*.b.test"],
@@ -42,7 +42,8 @@ fn the_chart_prints_the_same_objects_for_every_option() {
         ),
         (
             "pki",
-            "--cert-manager-crds -- --cert-manager replace --cert-manager-approve=false --watch-namespaces shop",
+            "--cert-manager-crds -- --cert-manager replace --cert-manager-approve=false \
+             --watch-namespaces shop",
             json!({"certManagerCrds": true, "serve": {"cert-manager": "replace",
                 "cert-manager-approve": false, "watch-namespaces": "shop"}}),
         ),
@@ -53,7 +54,8 @@ fn the_chart_prints_the_same_objects_for_every_option() {
         ),
         (
             "pki",
-            "-- --acme-listen [::]:9443 --acme-http-port 8000 --pkcs11 pkcs11:token=ca?module-path=/hsm.so --pkcs11-pin-file /pin",
+            "-- --acme-listen [::]:9443 --acme-http-port 8000 --pkcs11 \
+             pkcs11:token=ca?module-path=/hsm.so --pkcs11-pin-file /pin",
             json!({"serve": {"acme-listen": "[::]:9443", "acme-http-port": 8000,
   "pkcs11": "pkcs11:token=ca?module-path=/hsm.so", "pkcs11-pin-file": "/pin"}}),
         ),

@@ -55,7 +55,8 @@ fn every_right_is_used_and_none_is_missing() {
     let database = Database::start();
     plane.create_namespace("shop");
     let printed = manifests(
-        "--store-secret db --workloads --webhooks-configmap hooks -- --watch-namespaces shop --cert-manager replace",
+        "--store-secret db --workloads --webhooks-configmap hooks -- --watch-namespaces shop \
+         --cert-manager replace",
     );
     plane.apply(&printed);
     plane.kubectl(&["delete", "crd", "trustbundles.service-ca.dev"]);

@@ -79,8 +79,8 @@ fn pgbouncer_works_with_its_defaults_and_another_pool_mode_is_named() {
         let theirs = url.rsplit([':', '/']).nth(1).unwrap();
         database.put("users", format!("\"ca\" \"{}\"\n", *PASSWORD));
         let settings = format!(
-            "[databases]\n* = host=127.0.0.1 port={theirs}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
-             listen_port = {port}\nunix_socket_dir =\nauth_file = users\n{more}\n"
+            "[databases]\n* = host=127.0.0.1 port={theirs}\n[pgbouncer]\nlisten_addr = \
+             127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_file = users\n{more}\n"
         );
         database.put("pgbouncer.ini", settings);
         let mut command = database.command("pgbouncer");

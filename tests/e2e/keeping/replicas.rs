@@ -21,7 +21,8 @@ fn replicas_are_one_ca_through_changes_and_a_restart_of_the_database() {
     eventually("every replica is cut off while it listens", || {
         let listeners = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%'";
         database.sql(&format!(
-            "SELECT count(pg_terminate_backend(pid)) {listeners} AND (SELECT count(*) {listeners}) = 3"
+            "SELECT count(pg_terminate_backend(pid)) {listeners} AND (SELECT count(*) \
+             {listeners}) = 3"
         )) == "3"
     });
     a.grpcurl("AdminService/DeleteToken", json!({"name": "shop"})).unwrap();

@@ -84,7 +84,8 @@ fn with_await_issuer_no_root_ever_exists_through_an_expiry_and_a_leak() {
         &shop,
         "root",
         &format!(
-            "-in request -startdate {start} -enddate {end} -extfile extensions -batch -out brief.crt"
+            "-in request -startdate {start} -enddate {end} -extfile extensions -batch -out \
+             brief.crt"
         ),
     );
     import(&service, &shop, "brief", "").ok();
@@ -172,7 +173,8 @@ fn vaults_pki_can_be_the_root() {
         .ok();
         awaited(&service);
         let mut signing = vault(
-            "write -field=certificate pki/root/sign-intermediate csr=@service-ca-data/ca.csr ttl=8760h use_csr_values=true",
+            "write -field=certificate pki/root/sign-intermediate csr=@service-ca-data/ca.csr \
+             ttl=8760h use_csr_values=true",
         );
         let shop = Workshop::new();
         shop.write("signed.crt", signing.run().ok());
@@ -197,7 +199,8 @@ fn our_own_roots_can_have_a_subject_and_vouch_for_the_companys_names_alone() {
     let words = described.split_whitespace().collect::<Vec<_>>().join(" ");
     says(
         words,
-        "Name Constraints: critical Permitted: DNS:shop.test Excluded: IP:0.0.0.0/0.0.0.0 IP:0:0:0:0:0:0:0:0/",
+        "Name Constraints: critical Permitted: DNS:shop.test Excluded: IP:0.0.0.0/0.0.0.0 \
+         IP:0:0:0:0:0:0:0:0/",
     );
     for outside in ["bank.example", "workshop.test", "10.0.0.1"] {
         says(cli(&service, &format!("issue {outside} --out leaf")).failure(), "name constraints");

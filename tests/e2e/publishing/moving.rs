@@ -126,13 +126,15 @@ fn other_ca(dir: &Path, ca: &str, service: &str) {
     openssl(
         dir,
         &format!(
-            "{new} -days 3000 -subj /CN={ca} -addext keyUsage=critical,keyCertSign,cRLSign -keyout {ca}.key -out {ca}.crt"
+            "{new} -days 3000 -subj /CN={ca} -addext keyUsage=critical,keyCertSign,cRLSign \
+             -keyout {ca}.key -out {ca}.crt"
         ),
     );
     let names =
         format!("subjectAltName=DNS:{service}.default.svc,DNS:{service}.default.svc.cluster.local");
     let leaf = format!(
-        "-addext basicConstraints=CA:FALSE -addext {names} -keyout {service}.key -out {service}.crt"
+        "-addext basicConstraints=CA:FALSE -addext {names} -keyout {service}.key -out \
+         {service}.crt"
     );
     openssl(
         dir,

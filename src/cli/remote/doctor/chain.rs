@@ -79,8 +79,8 @@ impl Doctor {
         let replace = match (holder, &newer) {
             (Holder::Managed { fix }, _) => fix.clone(),
             (Holder::Anyone, Some(newer)) => format!(
-                "reload the server if its files hold {newer}, which is newer; \
-                 else service-ca issue {name} --out DIR"
+                "reload the server if its files hold {newer}, which is newer; else service-ca \
+                 issue {name} --out DIR"
             ),
             (Holder::Anyone, None) => format!("service-ca issue {name} --out DIR, then reload"),
         };

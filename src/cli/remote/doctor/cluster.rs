@@ -133,8 +133,8 @@ impl Visit<'_> {
         };
         let annotate = format!(
             "kubectl annotate --overwrite -n {namespace} service/{name} \
-             service.beta.openshift.io/serving-cert-secret-name={name}-tls, \
-             and have its pods serve that Secret"
+             service.beta.openshift.io/serving-cert-secret-name={name}-tls, and have its pods \
+             serve that Secret"
         );
         if facts.secret.is_none() {
             // It may get its certificate another way, which only what it serves can show.
@@ -159,8 +159,8 @@ impl Visit<'_> {
             Some(_) => {
                 self.doctor.report.note("it does not serve what the Secret holds");
                 format!(
-                    "check that its pods mount the Secret, then \
-                     kubectl rollout restart -n {namespace} deployment/NAME"
+                    "check that its pods mount the Secret, then kubectl rollout restart -n \
+                     {namespace} deployment/NAME"
                 )
             }
             None if facts.secret.is_some() => "mend the Secret, as above".into(),

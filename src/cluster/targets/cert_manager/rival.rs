@@ -71,7 +71,8 @@ impl Rival {
             let patience = SignedDuration::from_secs(if is_held { seconds } else { 10 });
             if Timestamp::now().duration_since(renewed) < patience {
                 return Ok(Some(format!(
-                    "cert-manager's controller holds the Lease {key}. Stop it, or use --cert-manager beside"
+                    "cert-manager's controller holds the Lease {key}. Stop it, or use \
+                     --cert-manager beside"
                 )));
             }
         }

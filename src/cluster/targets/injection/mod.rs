@@ -170,7 +170,8 @@ impl Injector {
             if object["immutable"] == true && wanted["data"] != object["data"] {
                 return Err(Failure::refused(
                     "Immutable",
-                    "it is immutable, so it cannot take the bundle; recreate it without `immutable`",
+                    "it is immutable, so it cannot take the bundle; recreate it without \
+                     `immutable`",
                 ));
             }
             target.update(self.resource, object, &wanted).await?;
@@ -187,12 +188,18 @@ impl Injector {
     fn slots(&self, meta: &Meta, object: &Value) -> Result<Vec<Slot>, String> {
         let ca_bundle = |parent: String| Slot { parent, field: "caBundle".into() };
         match self.resource {
-            _ if !asks_for_bundle(meta) => {
-                Err("OpenShift's vulnerable legacy bundle is not provided; use service.beta.openshift.io/inject-cabundle".into())
-            }
+            _ if !asks_for_bundle(meta) => Err("OpenShift's vulnerable legacy bundle is not \
+                                                provided; use \
+                                                service.beta.openshift.io/inject-cabundle"
+                .into()),
             Resource::CONFIG_MAP => match meta.annotation(BUNDLE_KEY).unwrap_or(DEFAULT_KEY) {
-                key if is_data_key(key) => Ok(vec![Slot { parent: "/data".into(), field: key.into() }]),
-                _ => Err(format!("{BUNDLE_KEY} must be a ConfigMap key: up to 253 letters, digits, '-', '_' and '.'")),
+                key if is_data_key(key) => {
+                    Ok(vec![Slot { parent: "/data".into(), field: key.into() }])
+                }
+                _ => Err(format!(
+                    "{BUNDLE_KEY} must be a ConfigMap key: up to 253 letters, digits, '-', '_' \
+                     and '.'"
+                )),
             },
             _ => Ok(client_configs(self.resource, object)?.into_iter().map(ca_bundle).collect()),
         }

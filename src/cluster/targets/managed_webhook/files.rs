@@ -185,7 +185,8 @@ mod tests {
     fn what_the_api_server_assigned_is_left_out() {
         let exported = EXAMPLE.replace(
             "metadata:\n",
-            "metadata:\n  uid: abc\n  resourceVersion: \"7\"\n  generation: 2\n  creationTimestamp: null\n",
+            "metadata:\n  uid: abc\n  resourceVersion: \"7\"\n  generation: 2\n  \
+             creationTimestamp: null\n",
         );
         assert_eq!(load_bytes(exported), load_bytes(EXAMPLE));
     }

@@ -50,7 +50,8 @@ async fn name_missing(context: &Context, path: &Path) {
             if validating { Resource::VALIDATING_WEBHOOKS } else { Resource::MUTATING_WEBHOOKS };
         if matches!(context.api.get(resource, &Key::cluster(&name)).await, Ok(None)) {
             tracing::warn!(
-                "the cluster lacks the {kind} {name}, and with --disable-installer it is not created"
+                "the cluster lacks the {kind} {name}, and with --disable-installer it is not \
+                 created"
             );
         }
     }

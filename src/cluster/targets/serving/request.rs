@@ -69,7 +69,8 @@ impl Request {
         let secret = meta.openshift(SECRET_NAME).unwrap_or_default();
         if !is_object_name(secret) {
             return Err(format!(
-                "{SECRET_NAME} must be a name for a Secret: lower-case letters, digits, '-' and '.'"
+                "{SECRET_NAME} must be a name for a Secret: lower-case letters, digits, '-' and \
+                 '.'"
             )
             .into());
         }
@@ -93,8 +94,8 @@ impl Request {
             Ok(()) => {}
             Err(Refusal::NameNotAllowed(name)) => {
                 let cause = format!(
-                    "{EXTRA_NAMES}: {name} is not among the CA's --allowed-extra-names, and no one \
-                     rule of the ServiceIssuer default allows all that the Service asks for"
+                    "{EXTRA_NAMES}: {name} is not among the CA's --allowed-extra-names, and no \
+                     one rule of the ServiceIssuer default allows all that the Service asks for"
                 );
                 return Err(Invalid { cause, name: Some(name) });
             }

@@ -82,7 +82,9 @@ pub fn check_owner(secret: &Value, service: &Meta) -> Result<(), String> {
 pub fn claimant(secret: &Value) -> Option<String> {
     let meta = Meta::of(secret);
     let owner = || {
-        owners(secret).iter().find(|it| it["kind"] == "Service" && it["apiVersion"] == "v1")?["name"].as_str()
+        owners(secret).iter().find(|it| it["kind"] == "Service" && it["apiVersion"] == "v1")?
+            ["name"]
+            .as_str()
     };
     meta.annotation(ADOPT_BY).or(meta.openshift(SERVICE_NAME)).or_else(owner).map(Into::into)
 }

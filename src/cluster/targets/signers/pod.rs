@@ -204,7 +204,8 @@ impl PodRequests {
         match self.signer {
             Signer::Serving if names.is_empty() => Err(Failure::refused(
                 NO_SERVICE,
-                "no Service selects the pod, so it has no names. Create one, and then the pod again",
+                "no Service selects the pod, so it has no names. Create one, and then the pod \
+                 again",
             )),
             Signer::Serving => Ok(Identity::server(names)),
             Signer::Identity => {

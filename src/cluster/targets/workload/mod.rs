@@ -75,8 +75,8 @@ async fn may_watch(context: &Context, resource: Resource) -> Result<bool, ApiErr
     Ok(false)
 }
 
-const DISABLED: &str = "restart-on-change and mount-bundle are disabled: \
-    `service-ca manifests --workloads` grants the right to workloads";
+const DISABLED: &str = "restart-on-change and mount-bundle are disabled: `service-ca manifests \
+                        --workloads` grants the right to workloads";
 
 const RESTART: &str = "service-ca.dev/restart-on-change";
 /// On the pod template.

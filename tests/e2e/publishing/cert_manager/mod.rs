@@ -95,8 +95,9 @@ fn renew(service: &Service, plane: &ControlPlane, name: &str) {
 fn outside_ca(dir: &std::path::Path, name: &str) -> Value {
     openssl(
         dir,
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=outside \
-         -addext keyUsage=critical,digitalSignature,keyEncipherment,keyCertSign -keyout ca.key -out ca.crt",
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj \
+         /CN=outside -addext keyUsage=critical,digitalSignature,keyEncipherment,keyCertSign \
+         -keyout ca.key -out ca.crt",
     );
     let read = |file| encoded(fs::read(dir.join(file)).unwrap());
     json!({"kind": "Secret", "type": "kubernetes.io/tls", "metadata": metadata(name, json!({})),

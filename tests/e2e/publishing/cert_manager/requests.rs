@@ -7,7 +7,8 @@ fn request(plane: &ControlPlane, name: &str, from: &str, host: &str) {
     let csr = openssl(
         TempDir::new().unwrap().path(),
         &format!(
-            "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -subj / -addext subjectAltName=DNS:{host}"
+            "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -subj / \
+             -addext subjectAltName=DNS:{host}"
         ),
     );
     let issuer = &certificate(name, from, json!({}))["spec"]["issuerRef"];

@@ -26,8 +26,9 @@ fn valid_secrets_stay_byte_for_byte_and_nothing_is_touched_while_cert_manager_li
     let mut leaf_secret = outside_ca(dir.path(), "default/web");
     openssl(
         dir.path(),
-        "req -x509 -newkey rsa:2048 -nodes -days 90 -subj /CN=web -CA ca.crt -CAkey ca.key -keyout web.key -out web.crt \
-        -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:web.test -addext keyUsage=critical,digitalSignature,keyEncipherment",
+        "req -x509 -newkey rsa:2048 -nodes -days 90 -subj /CN=web -CA ca.crt -CAkey ca.key \
+         -keyout web.key -out web.crt -addext basicConstraints=CA:FALSE -addext \
+         subjectAltName=DNS:web.test -addext keyUsage=critical,digitalSignature,keyEncipherment",
     );
     let read =
         |file| encoded(fs::read_to_string(dir.path().join(file)).unwrap().replace('\n', "\r\n"));

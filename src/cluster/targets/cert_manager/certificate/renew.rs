@@ -178,7 +178,8 @@ impl Situation<'_> {
             Some(held) if held.public_key().family() == self.spec.key => Ok(held),
             Some(_) => Err(Failure::refused(
                 "SecretMismatch",
-                "the key is not of the kind in the spec, and rotationPolicy is Never: set it to Always",
+                "the key is not of the kind in the spec, and rotationPolicy is Never: set it to \
+                 Always",
             )),
             None => {
                 // By namespace, so that one tenant's RSA keys do not hold up another's.
