@@ -18,10 +18,13 @@ use crate::store::StoreError;
 
 /// The idle limit ends the transaction of a paused replica, and with it its lock.
 /// A commit always waits for the disk, and for standbys too where the server is set up so.
+/// A plan that is kept from when a table was small would read all of it until the next ANALYZE.
 const SESSION: &str = "
     SET idle_in_transaction_session_timeout = '2s';
     SET statement_timeout = '8s';
     SET client_min_messages = warning;
+    SELECT set_config(name, 'force_custom_plan', false) FROM pg_settings
+    WHERE name = 'plan_cache_mode';
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'";
 

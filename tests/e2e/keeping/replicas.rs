@@ -109,3 +109,30 @@ fn a_stream_hears_of_a_revocation_and_a_deleted_token_at_another_replica() {
     Client::admin(&b).delete_token(DeleteTokenRequest { name: "shop".into() }).unwrap();
     refused(next(&mut stream), tonic::Code::Unauthenticated);
 }
+
+#[test]
+fn a_table_that_was_small_when_the_replica_started_is_not_read_whole_once_it_has_grown() {
+    const ROWS: u64 = 50_000;
+    let mut database = Database::start();
+    // Left to itself, the server keeps a plan only after a burst of calls.
+    database.resume(&["autovacuum=off", "plan_cache_mode=force_generic_plan"]);
+    let service = replica(&database).start();
+    let issue_some = || {
+        for _ in 0..8 {
+            service.cli(&["issue", "web.shop.svc", "--out", "-"]).ok();
+        }
+    };
+    issue_some();
+    database.sql(&format!(
+        "INSERT INTO ca_certificates SELECT int8send(n), '', 1e10, 0, '', ''
+         FROM generate_series(1, {ROWS}) AS n"
+    ));
+    issue_some();
+    service.terminate();
+    let count = |column: &str| -> u64 {
+        let table = "pg_stat_user_tables WHERE relname = 'ca_certificates'";
+        database.sql(&format!("SELECT {column} FROM {table}")).parse().unwrap()
+    };
+    eventually("every session has reported", || count("n_tup_ins") > ROWS + 16);
+    assert!(count("seq_tup_read") < ROWS, "{}", count("seq_tup_read"));
+}
