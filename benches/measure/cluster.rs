@@ -1,9 +1,9 @@
 //! Plain calls to an API server, as the service's own account.
 
-use std::{collections::HashSet, fs, io, ops::Range};
+use std::{collections::HashSet, fs, io, ops::Range, time::Duration};
 
 use futures::{TryStreamExt, future::join_all};
-use http::Method;
+use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::{io::AsyncBufReadExt, sync::mpsc, task::JoinSet};
 use tokio_util::io::StreamReader;
@@ -80,7 +80,14 @@ async fn follow(
     loop {
         let mut connection = origin.connect(Protocol::Http1).await;
         let path = format!("{collection}?watch=true&resourceVersion={version}");
-        let body = connection.open(Method::GET, &path, &Value::Null).await;
+        let (head, body) =
+            connection.send(Method::GET, &path, "", String::new()).await.into_parts();
+        // A type that was just added has no cache to watch yet.
+        if head.status == StatusCode::TOO_MANY_REQUESTS {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        }
+        assert!(head.status.is_success(), "{path}: {}", head.status);
         let mut lines =
             StreamReader::new(body.into_data_stream().map_err(io::Error::other)).lines();
         while let Some(line) = lines.next_line().await.unwrap() {

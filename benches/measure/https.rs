@@ -74,22 +74,17 @@ impl Origin {
 }
 
 impl Connection {
-    /// A call that must succeed. An empty answer is null.
+    /// A call that must succeed. An empty answer is null, and a `PATCH` is a merge patch.
     pub async fn call(&mut self, method: Method, path: &str, body: &Value) -> Value {
-        let answer = to_bytes(self.open(method, path, body).await, usize::MAX).await.unwrap();
-        if answer.is_empty() { Value::Null } else { serde_json::from_slice(&answer).unwrap() }
-    }
-
-    /// As [`Connection::call`], with the answer unread. A `PATCH` is a merge patch.
-    pub async fn open(&mut self, method: Method, path: &str, body: &Value) -> Body {
         let kind = match method {
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let (head, body) = self.send(method, path, kind, body).await.into_parts();
-        assert!(head.status.is_success(), "{path}: {:?}", to_bytes(body, usize::MAX).await);
-        body
+        let answer = to_bytes(body, usize::MAX).await.unwrap();
+        assert!(head.status.is_success(), "{path}: {answer:?}");
+        if answer.is_empty() { Value::Null } else { serde_json::from_slice(&answer).unwrap() }
     }
 
     pub async fn send(

@@ -17,7 +17,7 @@ use crate::pki::SealKey;
 pub const CAPACITY: usize = 4096;
 const MAX_GROUP: usize = 512;
 /// Long enough that a busy core spends little of its time on syncs.
-const MAX_LINGER: Duration = Duration::from_millis(5);
+const MAX_LINGER: Duration = Duration::from_millis(3);
 
 type Waiting = (Change, oneshot::Sender<Result<()>>);
 

@@ -126,13 +126,13 @@ pub async fn wait(
     while !matches!(rotation.phase(), RotationPhase::Complete | RotationPhase::Aborted) {
         show(line);
         sleep(POLL).await;
-        let status = status_from(&client).await;
+        let mut status = status_from(&client).await;
         // Name constraints of the new root can change the name that a local server goes by.
         if matches!(status, Err(Error::Unverified(_)))
             && let Ok(fresh) = connection.client()
-            && fresh.connect().await.is_ok()
+            && let Ok(answer) = status_from(&fresh).await
         {
-            client = fresh;
+            (client, status) = (fresh, Ok(answer));
         }
         line = match status {
             Ok(status) => {

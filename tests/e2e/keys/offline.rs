@@ -215,5 +215,7 @@ fn a_rotation_to_a_limited_root_warns_of_the_names_that_the_endpoint_loses_and_c
     let limits = ["--ca-permitted-names=shop.test", "--server-name=ca.shop.test"];
     service.set_args(&[&limits[..], &["--propagation-delay=1s"]].concat());
     service.restart();
-    says(cli(&service, "rotate --wait").ok(), "only the names ca.shop.test");
+    let rotated = service.cli(&["rotate", "--wait"]);
+    assert!(!rotated.stderr.contains("cannot verify"), "{rotated:?}");
+    says(rotated.ok(), "only the names ca.shop.test");
 }
