@@ -160,7 +160,7 @@ pub fn for_the_ca(
 /// Says how this account could come to have a name that it was refused.
 fn with_advice(error: ca::Error, context: &Context, account: &Account) -> Problem {
     let ca::Error::Refused(Refusal::NameNotAllowed(name)) = &error else { return error.into() };
-    if context.ca.issuance.endpoint_names().contains(name) {
+    if context.ca.issuance.reserves(name) {
         return ca::Error::from(Refusal::EndpointName(name.clone())).into();
     }
     let advice = match account.token {

@@ -14,7 +14,7 @@ use crate::{
         signing::Signing,
         state::ATTEMPTS,
     },
-    pki::{BACKDATE, Content, Csr, Identity, Names, PrivateKey, Serial, Uri},
+    pki::{BACKDATE, Content, Csr, Identity, Name, Names, PrivateKey, Serial, Uri},
     policy::{Caller, Grant, Policy, Principal, Refusal},
     rotation::{Authorities, Authority},
     store::{Action, Change, Record, StoreError},
@@ -81,6 +81,10 @@ impl Issuance {
 
     pub fn endpoint_names(&self) -> &Names {
         &self.policy.endpoint_names
+    }
+
+    pub fn reserves(&self, name: &Name) -> bool {
+        self.policy.reserves(name)
     }
 
     pub fn spiffe_id(&self, namespace: &str, account: &str) -> Result<Uri, Refusal> {

@@ -43,7 +43,7 @@ impl Args {
                 "--acme-listen needs a port of its own"
             );
         }
-        let in_token = self.pkcs11.pkcs11.is_some() && self.new_keys != Some(NewKeys::Sealed);
+        let in_token = self.pkcs11.pkcs11.is_some() && self.makes_keys_in_token();
         ensure!(
             !in_token || self.ca_key_algorithm != KeyAlgorithm::Ed25519,
             "a key in an HSM is ecdsa-p256, ecdsa-p384 or RSA: change --ca-key-algorithm"
@@ -61,7 +61,12 @@ impl Args {
     }
 
     pub fn signer(&self) -> Result<Arc<dyn Signer>> {
-        self.pkcs11.signer(self.new_keys != Some(NewKeys::Sealed))
+        self.pkcs11.signer(self.makes_keys_in_token())
+    }
+
+    /// If there is a token at all.
+    fn makes_keys_in_token(&self) -> bool {
+        self.new_keys != Some(NewKeys::Sealed)
     }
 
     fn ca_profile(&self) -> CaProfile {

@@ -42,7 +42,7 @@ fn an_account_has_the_names_of_its_very_token_and_no_others() {
         problem(&client.try_order(&["web.example"], json!({})), 400, "rejectedIdentifier"),
         "token update --allow",
     );
-    for own in ["ca.test", "localhost"] {
+    for own in ["ca.test", "localhost", "*.service-ca.svc"] {
         let refusal = client.try_order(&[own], json!({}));
         says(problem(&refusal, 400, "rejectedIdentifier"), "a name of the CA itself");
     }
