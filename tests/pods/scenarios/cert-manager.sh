@@ -2,8 +2,9 @@
 # The API server calls two webhooks whose certificates are asked for in cert-manager's words, and whose
 # servers reload late. No call may fail through ten renewals of each.
 
-service-ca manifests --image "$IMAGE" -- --cert-manager replace --propagation-delay 3s | kubectl apply -f - >/dev/null
+install_with -- --cert-manager replace --propagation-delay 3s
 eventually kubectl apply -f "$(realpath deploy)/../tests/pods/charts.yaml"
+eventually kubectl -n shop get serviceaccount default
 for name in kubebuilder bootstrap; do
   kubectl apply -f - <<END
 apiVersion: v1
@@ -46,8 +47,6 @@ done
 for name in kubebuilder bootstrap; do
   eventually says "it serves what the Secret holds" ca doctor "validatingwebhookconfiguration/$name"
 done
-eventually says "All is well" ca status
+eventually ca_is_well
 
-! grep FAILED admissions || fail "some admissions failed"
-(($(wc -l <admissions) > 100)) || fail "there were few admissions"
-echo "admissions: $(wc -l <admissions), and none failed"
+none_failed admissions 100

@@ -10,7 +10,7 @@ new_ca tls -CA ca.crt -CAkey ca.key
 kubectl create namespace service-ca
 kubectl -n service-ca create secret generic corp --from-file tls.crt --from-file tls.key --from-file ca.crt
 
-service-ca manifests --image "$IMAGE" --initial-secret corp -- --disable-installer | kubectl apply -f - >/dev/null
+install_with --initial-secret corp -- --disable-installer
 eventually says service-ca-seal ca_log
 ! published_root 2>/dev/null || fail "it has published without a seal key"
 openssl rand -base64 32 | kubectl -n service-ca create secret generic service-ca-seal --from-file seal.key=/dev/stdin

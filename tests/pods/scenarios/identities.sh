@@ -2,8 +2,7 @@
 # Two pods with only projected volumes speak mutual TLS. No handshake may fail through a root rotation,
 # not even for a client that starts after it.
 
-service-ca manifests --image "$IMAGE" -- --kubernetes-signers --trust-domain example.test --propagation-delay 10s |
-  kubectl apply -f - >/dev/null
+install_with -- --kubernetes-signers --trust-domain example.test --propagation-delay 10s
 kubectl create namespace shop
 kubectl -n shop create service clusterip web --tcp 443:8443
 eventually kubectl -n shop get serviceaccount default
@@ -53,6 +52,6 @@ eventually has_called late 50
   fail "the two clients are not of two roots"
 
 for pod in early late; do
-  ! says FAILED kubectl -n shop logs $pod || fail "some calls of $pod failed"
-  echo "$pod: $(kubectl -n shop logs $pod | wc -l) calls, and none failed"
+  kubectl -n shop logs $pod >$pod-calls
+  none_failed $pod-calls 49
 done

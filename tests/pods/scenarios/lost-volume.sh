@@ -1,7 +1,6 @@
 # shellcheck shell=bash
 # The volume is lost twice: once with a backup, and once with only the recovery Secret.
 
-install_with() { service-ca manifests --image "$IMAGE" -- "$@" | kubectl apply -f - >/dev/null; }
 lose_volume() {
   kubectl delete -n service-ca pvc/data-service-ca-0 pod/service-ca-0
   # A pod that was made while the old claim was still there would wait for it.
@@ -10,8 +9,8 @@ lose_volume() {
   ! ca_is_ready 2>/dev/null || fail "an empty store is ready"
 }
 
-install_with --recovery-secret
-eventually says "All is well" ca status
+install_with -- --recovery-secret
+eventually ca_is_well
 root=$(published_root)
 ca issue web.shop.svc --out - >/dev/null
 echo "a long passphrase" >pass
@@ -24,8 +23,8 @@ says web.shop.svc ca list || fail "the record is lost"
 [[ $(ca bundle) == "$root" ]] || fail "the root has changed"
 
 lose_volume
-says "delete this pod" ca_log || fail "the log does not say how a flag reaches the pod"
-install_with --recovery-secret --recover-authorities
+eventually says "delete this pod" ca_log
+install_with -- --recovery-secret --recover-authorities
 kubectl -n service-ca delete pod service-ca-0
 eventually ca_is_ready
 [[ $(ca bundle) == "$root" && $(published_root) == "$root" ]] || fail "the root has changed"

@@ -8,11 +8,13 @@ leaf_verifies() {
   openssl verify -verify_hostname web.default.svc -CAfile roots leaf
 }
 eventually leaf_verifies
-eventually says "All is well" ca status
+eventually ca_is_well
 
 # The hint in the log must work for someone outside the pod.
+eventually says "kubectl " ca_log
 says "BEGIN CERTIFICATE" bash -c "$(ca_log | grep -o 'kubectl .*')" || fail "the hint gives no certificate"
-! kubectl -n service-ca exec service-ca-0 -- sh -c true 2>/dev/null || fail "the image has a shell"
+refusal=$(kubectl -n service-ca exec service-ca-0 -- sh -c true 2>&1) && fail "the image has a shell"
+[[ $refusal == *"executable file not found"* ]] || fail "$refusal"
 [[ -z $(find "$HOME/volumes" -name seal.key) ]] || fail "the seal key lies beside the store"
 
 kubectl -n service-ca port-forward service/service-ca 8443 >forward.log &

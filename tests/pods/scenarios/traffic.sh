@@ -2,7 +2,7 @@
 # The API server calls a webhook in a pod, and so does a client pod with a mounted bundle. No call may
 # fail through a renewal, a root rotation and the death of the CA's pod.
 
-service-ca manifests --image "$IMAGE" --workloads -- --propagation-delay 20s | kubectl apply -f - >/dev/null
+install_with --workloads -- --propagation-delay 20s
 kubectl apply -f "$(realpath deploy)/../tests/pods/traffic.yaml"
 eventually kubectl -n shop rollout status deployment/hook --timeout 1s
 
@@ -32,8 +32,5 @@ eventually has_cross_certificate
 eventually has_seen $(($(calls | sort -u | wc -l) + 2))
 
 calls >client-calls
-for log in admissions client-calls; do
-  ! grep FAILED $log || fail "some $log failed"
-  (($(wc -l <$log) > 100)) || fail "there were few $log"
-  echo "$log: $(wc -l <$log), and none failed"
-done
+none_failed admissions 100
+none_failed client-calls 100
