@@ -6,6 +6,7 @@ mod names;
 mod offline;
 mod passphrase;
 mod pkcs11;
+mod refusal;
 mod remote;
 mod serve;
 mod storage;

@@ -51,7 +51,7 @@ pub use crl::{Crl, CrlError, Revocations};
 pub use crypto::{CryptoError, random, sha256};
 pub use csr::{Csr, CsrNameError};
 pub use duration::{DurationError, format_duration, parse_duration};
-pub use import::{ImportError, Imported, Trial, read_certificates, read_roots};
+pub use import::{ImportError, Imported, Trial, permitted_examples, read_certificates, read_roots};
 pub use jwk::{Base64Url, Jwk, JwsError, base64url, svid_authority, verify_mac};
 pub use name::{Name, NameError, Names};
 pub use pem::encode as encode_pem;

@@ -5,7 +5,7 @@ use std::{iter, slice};
 use jiff::Timestamp;
 
 use super::{Authorities, Authority};
-use crate::pki::{Certificate, Identity, Name, Names};
+use crate::pki::{Certificate, Identity, Name, Names, permitted_examples};
 
 /// webpki, and so rustls, builds no path with more.
 pub const MAX_INTERMEDIATES: usize = 6;
@@ -104,6 +104,15 @@ impl Authority {
     pub fn permitted(&self, names: &[Name]) -> Option<Names> {
         let permitted = |name: &&Name| self.objection(slice::from_ref(name), false).is_none();
         Names::new(names.iter().filter(permitted).cloned()).ok()
+    }
+
+    /// A DNS name to try it with: `usual`, unless its constraints permit only others.
+    pub fn example_name(&self, usual: Name) -> Name {
+        if self.permitted(slice::from_ref(&usual)).is_some() {
+            return usual;
+        }
+        let path = Vec::from_iter(self.path().cloned());
+        permitted_examples(&path, []).find(|name| matches!(name, Name::Dns(_))).unwrap_or(usual)
     }
 
     /// Whether the limits on its path allow `below` more CAs under it.

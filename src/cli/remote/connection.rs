@@ -8,7 +8,7 @@ use tonic::{Code, Response, Status};
 use super::output::plain;
 use crate::{
     api::AuthorityRequest,
-    cli::{mailbox::Mailbox, storage::DEFAULT_DATA_DIR},
+    cli::{mailbox::Mailbox, refusal, storage::DEFAULT_DATA_DIR},
     client::{Client, Connection, Error},
 };
 
@@ -93,7 +93,7 @@ pub async fn connect(client: &Client) -> Result<Connection> {
 /// The error, safe for a terminal, with what to do about it.
 pub fn explain(error: impl Into<Error>) -> anyhow::Error {
     let error = error.into();
-    let text = plain(&error.to_string());
+    let text = plain(&refusal::describe(&error));
     match advice(&error) {
         Some(advice) => anyhow!("{text}\n{advice}"),
         None => anyhow!(text),

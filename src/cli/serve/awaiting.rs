@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use crate::{
     api::ImportAuthorityRequest,
     ca::{Ca, FirstIssuer, Founding, Import, ImportOutcome},
-    cli::mailbox::Mailbox,
+    cli::{mailbox::Mailbox, refusal},
     grpc::{parse, render},
     policy::{Caller, Principal},
     rotation::{Authority, SigningRequest},
@@ -94,5 +94,5 @@ fn read(request: ImportAuthorityRequest) -> Result<Import> {
 
 /// In the words that `import` would get over gRPC.
 fn explain(status: tonic::Status) -> anyhow::Error {
-    anyhow!("{}", status.message())
+    anyhow!(refusal::describe(&status.into()))
 }

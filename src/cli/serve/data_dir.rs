@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use tracing::warn;
 
-use crate::{ca::Ca, cli::storage::write_atomically};
+use crate::{ca::Ca, cli::storage::write_atomically, pki::Name};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -64,13 +64,13 @@ impl DataDir {
     }
 
     /// A command for a first certificate. It reads the token from its file, so it shows no secret.
-    pub fn grpcurl_command(&self) -> String {
+    pub fn grpcurl_command(&self, dns_name: &Name) -> String {
         let file = |name| shell_word(&self.path.join(name).to_string_lossy());
         let name = fs::read_to_string(self.path.join("server-name"));
         let authority = name.map(|name| format!("-authority {} ", name.trim())).unwrap_or_default();
         format!(
             "grpcurl {authority}-cacert {} -H \"authorization: Bearer $(cat {})\" -d \
-             '{{\"dns_names\": [\"web.shop.svc\"]}}' {} \
+             '{{\"dns_names\": [\"{dns_name}\"]}}' {} \
              serviceca.v1.CertificateService/IssueCertificate",
             file("ca.crt"),
             file("admin.token"),

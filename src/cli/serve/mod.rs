@@ -38,7 +38,7 @@ use self::{
     progress::Progress,
 };
 use crate::{
-    ca::Ca, cli::mailbox::Mailbox, cluster::Cluster, grpc, http, store::Location,
+    ca::Ca, cli::mailbox::Mailbox, cluster::Cluster, grpc, http, pki::Name, store::Location,
     tls::ServingCertificate,
 };
 
@@ -177,7 +177,11 @@ async fn operate(
         progress.ready();
         let (ca_id, authority) = (&state.authorities.ca_id, state.authorities.active().id);
         info!(%address, %ca_id, %authority, version = env!("CARGO_PKG_VERSION"), "grpc listening");
-        let hint = pod_namespace.as_deref().map_or_else(|| data_dir.grpcurl_command(), pod_hint);
+        let name = state.authorities.active().example_name(Name::Dns("web.shop.svc".into()));
+        let hint = match &pod_namespace {
+            Some(namespace) => pod_hint(namespace, &name),
+            None => data_dir.grpcurl_command(&name),
+        };
         greet(args.log_format, &hint);
         anyhow::Ok(parts.join_next().await)
     };
@@ -204,9 +208,9 @@ async fn operate(
 }
 
 /// The image has no shell and no grpcurl, and its files are out of the reader's reach.
-fn pod_hint(namespace: &str) -> String {
+fn pod_hint(namespace: &str, name: &Name) -> String {
     let pod = std::env::var("HOSTNAME").unwrap_or("POD".into());
-    format!("kubectl -n {namespace} exec {pod} -- service-ca issue web.shop.svc --out -")
+    format!("kubectl -n {namespace} exec {pod} -- service-ca issue {name} --out -")
 }
 
 fn greet(format: Format, command: &str) {

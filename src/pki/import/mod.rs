@@ -5,7 +5,8 @@ mod error;
 
 use jiff::Timestamp;
 
-use self::checks::{check_ca, java_warning, not_a_ca, permitted_examples, warnings};
+pub use self::checks::permitted_examples;
+use self::checks::{check_ca, java_warning, not_a_ca, warnings};
 pub use self::error::ImportError;
 use self::error::MAX_INTERMEDIATES;
 use super::signature::SignatureError;

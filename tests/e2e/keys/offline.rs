@@ -203,8 +203,17 @@ fn our_own_roots_can_have_a_subject_and_vouch_for_the_companys_names_alone() {
          IP:0:0:0:0:0:0:0:0/",
     );
     for outside in ["bank.example", "workshop.test", "10.0.0.1"] {
-        says(cli(&service, &format!("issue {outside} --out leaf")).failure(), "name constraints");
+        let refusal = cli(&service, &format!("issue {outside} --out leaf")).failure();
+        assert!(
+            refusal.contains("name constraints") && !refusal.contains("dns_names"),
+            "{refusal}"
+        );
     }
+    let hint = service.process().wait_for("the hint", || {
+        service.events().iter().find_map(|event| event["command"].as_str().map(String::from))
+    });
+    let reply = tool("sh").args(["-c", &hint]).run().json();
+    assert_eq!(reply["certificate"]["dnsNames"][0], "trial.shop.test");
     cli(&service, "rotate --force").ok();
     verified(&service, "web.shop.test", &first);
 }

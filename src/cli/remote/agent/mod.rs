@@ -24,7 +24,10 @@ use super::{
     output::{OutputArgs, plain},
 };
 use crate::{
-    cli::serve::logging::{Format, Level, Log},
+    cli::{
+        refusal,
+        serve::logging::{Format, Level, Log},
+    },
     client::{
         Error,
         renewal::{Renewer, Update, is_hopeless},
@@ -168,7 +171,7 @@ async fn renew(
             }
             Err(error) => {
                 let advice = advice(&error);
-                warn!(error = %plain(&error.to_string()), advice, "trying again");
+                warn!(error = %plain(&refusal::describe(&error)), advice, "trying again");
                 continue;
             }
         };
