@@ -88,8 +88,9 @@ pub enum Error {
     #[error(transparent)]
     Crl(#[from] CrlError),
     #[error(
-        "the certificate is for another key than that of any pending request ({}): have the \
-         request from `service-ca csr` signed, or give this certificate's own key",
+        "no private key was given, and the certificate is for another key than that of any pending \
+         request ({}): have the request from `service-ca csr` signed, or give this certificate's \
+         own key",
         if .0.is_empty() { "there is none" } else { .0 }
     )]
     NoPendingKey(String),

@@ -136,10 +136,13 @@ impl Tokens {
     /// What is likely to surprise whoever has just made or changed it.
     pub fn warnings(&self, token: &Token) -> Vec<String> {
         let state = self.mirror.state();
-        let names = token.rights.names.iter().filter_map(Pattern::only_name);
-        let refusals = names.filter_map(|name| match self.policy.reserves(&name) {
-            true => Some(Refusal::EndpointName(name).to_string()),
-            false => Some(state.authorities.active().objection(&[name], false)?.to_string()),
+        let refusals = token.rights.names.iter().filter_map(|pattern| {
+            match pattern.only_name().filter(|name| self.policy.reserves(name)) {
+                Some(name) => Some(Refusal::EndpointName(name).to_string()),
+                None => Some(
+                    state.authorities.active().objection(&[pattern.example()], false)?.to_string(),
+                ),
+            }
         });
         let Rights { names, subjects, client_auth, .. } = &token.rights;
         let useless = (names.is_empty() && !subjects.is_empty() && !client_auth)

@@ -1,7 +1,9 @@
 //! How `csr` and `import` reach a server that has no certificate for gRPC: through its data directory.
 
 use std::{
-    fs, io,
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -16,6 +18,7 @@ use crate::api::{AuthorityRequest, ImportAuthorityRequest, ImportAuthorityRespon
 const CSR: &str = "ca.csr";
 /// There while the server waits. It holds the request that is to be signed.
 const NOTICE: &str = "issuer.awaited";
+/// Locked for as long as its sender waits, so that an interrupted `import` does not act later.
 const REQUEST: &str = "issuer.request";
 /// Holds either a response, or after this byte, which starts no message, an error.
 const REPLY: &str = "issuer.reply";
@@ -39,15 +42,15 @@ impl Mailbox {
         format!(
             "the CA waits for its issuer's certificate. Have {} signed as a CA (`service-ca csr` \
              prints it), and run `service-ca import --cert signed.crt --cert root.crt` beside the \
-             server",
+             running server",
             self.0.join(CSR).display()
         )
     }
 
     pub async fn send(&self, request: &ImportAuthorityRequest) -> Result<ImportAuthorityResponse> {
         self.take(REPLY);
-        self.write(REQUEST, &request.encode_to_vec())
-            .with_context(|| format!("cannot write to {}", self.0.display()))?;
+        let _lock =
+            self.post(request).with_context(|| format!("cannot write to {}", self.0.display()))?;
         let start = Instant::now();
         while start.elapsed() < PATIENCE {
             match self.take(REPLY).as_deref() {
@@ -63,6 +66,14 @@ impl Mailbox {
             "no server answered in {}: start `service-ca serve --await-issuer`, or read its log",
             self.0.display()
         )
+    }
+
+    fn post(&self, request: &ImportAuthorityRequest) -> io::Result<File> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+        file.write_all(&request.encode_to_vec())?;
+        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        file.as_file().lock()?;
+        Ok(file.persist(self.0.join(REQUEST))?)
     }
 }
 
@@ -85,7 +96,8 @@ impl Mailbox {
     }
 
     pub fn receive(&self) -> Option<ImportAuthorityRequest> {
-        ImportAuthorityRequest::decode(&*self.take(REQUEST)?).ok()
+        let is_abandoned = File::open(self.0.join(REQUEST)).ok()?.try_lock_shared().is_ok();
+        ImportAuthorityRequest::decode(&*self.take(REQUEST).filter(|_| !is_abandoned)?).ok()
     }
 
     pub fn reply(&self, outcome: Result<ImportAuthorityResponse, String>) {

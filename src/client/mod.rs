@@ -144,7 +144,10 @@ impl Client {
         let text = source.read_text().await?;
         // `token create --acme` prints two more lines after the secret.
         let token = text.split("\nacme_key_id=").next().unwrap_or_default().trim();
-        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if token.is_empty() {
+            return Err(source.unusable("it is empty"));
+        }
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(source.unusable("it must hold one token and nothing else"));
         }
         let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))

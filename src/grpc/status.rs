@@ -1,6 +1,6 @@
 //! The CA's errors in gRPC's words: a code, the request's field, and what to do about it.
 
-use std::{collections::HashMap, fmt::Display};
+use std::{collections::HashMap, fmt::Display, net::IpAddr};
 
 use jiff::SignedDuration;
 use tonic::{Code, Status};
@@ -11,6 +11,7 @@ use crate::{
     pki::format_duration,
     policy::Refusal,
     rotation::{ChangeError, Objection},
+    store::StoreError,
 };
 
 /// The `domain` of our `ErrorInfo` details.
@@ -68,6 +69,9 @@ pub fn invalid(field: &str, cause: impl Display) -> Status {
 fn field(error: &Error) -> &'static str {
     use Error::*;
     match error {
+        Constrained(Objection::Name { name, .. }) if name.parse::<IpAddr>().is_ok() => {
+            "ip_addresses"
+        }
         Names(_) | Constrained(Objection::Name { .. }) => "dns_names",
         Constrained(Objection::ClientAuth { .. }) => "client_auth",
         CsrNames(_) | KeyIsAuthority | KeyRevoked => "csr_pem",
@@ -94,12 +98,17 @@ fn advice(error: &Error) -> &'static str {
     match error {
         Error::NoCredential => ": send a token in the header `authorization: Bearer TOKEN`",
         Error::Refused(Refusal::ClientAuth) => {
-            ": a token needs allow_client_auth, and a service account a ServiceIssuer rule with \
-             allowClientAuth"
+            ": run `service-ca token update NAME --allow-client-auth`, or for a service account \
+             add a ServiceIssuer rule with allowClientAuth"
         }
         Error::OnlySubject | Error::Refused(Refusal::CommonName(_)) => {
             ": add --client-only, or client_only in the API"
         }
+        Error::AllowedNamesCount => ": give them with --allow, --allow-subject or --allow-uri",
+        Error::Store(StoreError::TokenExists) => {
+            ": `service-ca token roll` gives it a new secret, and `token update` other rights"
+        }
+        Error::NoPendingKey(_) => " with --key. To trust a root without its key, add --trust-only",
         Error::Overloaded(Load::RsaKey) => ", send a CSR or use ecdsa-p256",
         Error::EndpointNotPermitted(_) => ": add one that they permit with --server-name",
         Error::Change(ChangeError::Dropped { .. }) => {

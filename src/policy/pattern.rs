@@ -32,6 +32,15 @@ impl Pattern {
         }
     }
 
+    /// A name that stands for all that it allows: a wildcard, or a network's first address.
+    pub fn example(&self) -> Name {
+        match &self.0 {
+            Kind::Exactly(name) => name.clone(),
+            Kind::Below(suffix) => Name::Dns(format!("*{suffix}")),
+            Kind::Network(network) => Name::Ip(network.addr()),
+        }
+    }
+
     /// Adds the nearest that a name constraint can say: a domain permits itself and all below it.
     pub fn add_to(&self, profile: &mut CaProfile) {
         match &self.0 {

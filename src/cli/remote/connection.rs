@@ -103,9 +103,8 @@ pub fn explain(error: impl Into<Error>) -> anyhow::Error {
 pub fn advice(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::File(_) => {
-            "Give --server, --ca-file and --token-file, or the --data-dir of a running `service-ca \
-             serve`. One that has never been ready has written no files yet: its log says what it \
-             needs."
+            "--ca-file and --token-file name the files for reaching the CA. Without them, they \
+             come from the --data-dir of `service-ca serve`, which writes them once it is ready."
         }
         Error::Unreachable(_) => {
             "Check that `service-ca serve` runs, and that --server names it. One that is not ready \
@@ -117,8 +116,9 @@ pub fn advice(error: &Error) -> Option<&'static str> {
              `serve --server-name` adds."
         }
         Error::Refused(status) if status.code() == Code::Unauthenticated => {
-            "Give a valid token with --token-file. `service-ca token create` makes one, and \
-             `service-ca token reset-admin` replaces a lost admin token."
+            "Give a valid token with --token-file, which has no default if --ca-file is given. \
+             `service-ca token create` makes one, and `service-ca token reset-admin` replaces a \
+             lost admin token."
         }
         _ => return None,
     })

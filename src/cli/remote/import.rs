@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 
 use super::{
     connection::{ConnectionArgs, call},
-    output::{OutputArgs, print_json, say, warn, words},
+    output::{OutputArgs, print_json, remark, say, warn, words},
     rotation::{RotationArgs, plan, progress, wait},
 };
 use crate::{
@@ -101,7 +101,9 @@ pub async fn run(mut args: Args) -> Result<()> {
     if json {
         return Ok(print_json(&imported)?);
     }
-    Ok(imported.rotation.iter().map(progress).try_for_each(say)?)
+    let outcome = imported.rotation.as_ref().map(progress);
+    let outcome = outcome.or(args.rotation.dry_run.then(|| words::DRY_RUN.into()));
+    Ok(outcome.into_iter().try_for_each(say)?)
 }
 
 async fn send(
@@ -120,6 +122,7 @@ async fn send(
          disk unsealed: have the request from `service-ca csr` signed, or start it with \
          --initial-cert"
     );
+    remark("Waiting for `service-ca serve --await-issuer` to take the certificate");
     let imported = mailbox.send(&request).await?;
     // So that the next command finds it open.
     let is_open = async || Some(connection.client().ok()?.connect().await.is_ok());

@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(print_json(&retired)?);
     }
     say(match (dry_run, destroy_key) {
-        (true, _) => "Dry run: nothing has changed.".into(),
+        (true, _) => words::DRY_RUN.into(),
         (false, true) => format!("Retired {id}, and no key of it is left"),
         (false, false) => format!("Retired {id}"),
     })?;

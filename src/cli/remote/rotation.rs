@@ -70,9 +70,7 @@ pub fn progress(rotation: &Rotation) -> String {
     let id = &rotation.authority_id;
     let targets = format!("{} of {} targets", rotation.confirmed_targets, rotation.targets);
     match rotation.phase() {
-        RotationPhase::Planned | RotationPhase::Unspecified => {
-            "Dry run: nothing has changed.".into()
-        }
+        RotationPhase::Planned | RotationPhase::Unspecified => words::DRY_RUN.into(),
         RotationPhase::Confirming if rotation.waiting_for.is_empty() && rotation.targets == 0 => {
             format!("Publishing {id}")
         }
@@ -88,7 +86,7 @@ pub fn progress(rotation: &Rotation) -> String {
             format!("Letting clients load {id}, which signs from {switch}")
         }
         RotationPhase::Reissuing => {
-            format!("Reissuing managed certificates: {id} is now the active root")
+            format!("Reissuing managed certificates: {id} signs from now on")
         }
         RotationPhase::Complete if id.is_empty() => "Complete".into(),
         RotationPhase::Complete => format!("Complete: {id} signs"),

@@ -202,7 +202,7 @@ pub enum NameError {
 pub enum Fault {
     #[error("is an empty name")]
     Empty,
-    #[error("is a URL: give only the host name, or ask for it as a URI name")]
+    #[error("is a URL: give only the host name, or ask for it as a URI name (--uri)")]
     Url,
     #[error("has a port: give only the host name")]
     Port,
@@ -215,7 +215,8 @@ pub enum Fault {
     #[error("is not ASCII: write an international name in punycode (xn--...)")]
     NotAscii,
     #[error(
-        "is a bad wildcard: `*` must be the whole first label of three or more, as in *.shop.svc"
+        "is a bad wildcard: `*` must be the whole first label, and in a certificate two more must \
+         follow it, as in *.shop.svc"
     )]
     Wildcard,
     #[error("is not a DNS name: only letters, digits, hyphens and dots are allowed")]

@@ -31,6 +31,9 @@ fn a_file_means_the_same_however_it_was_saved() {
     let refusal = cli(&service, "status --token-file token").failure();
     says(&refusal, "one token and nothing else");
     assert!(!refusal.contains(&service.admin_token()));
+    write(&service, "token", "");
+    says(cli(&service, "status --token-file token").failure(), "it is empty");
+    says(cli(&service, "issue web.shop.svc --out token").failure(), "--out takes a folder");
     write(&service, "huge", vec![b'a'; 2 << 20]);
     says(cli(&service, "bundle --ca-file huge").failure(), "larger than 1 MiB");
 }

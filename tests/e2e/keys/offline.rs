@@ -53,6 +53,25 @@ fn a_request_survives_a_kill_and_a_backup_and_a_second_under_the_same_root_needs
 }
 
 #[test]
+fn an_import_that_was_interrupted_or_a_dry_run_changes_nothing() {
+    let (shop, mut service) = (offline_root(), Service::builder().arg("--await-issuer").spawn());
+    sign(&shop, "first", &awaited(&service), "-days 90");
+    service.kill();
+    let mut command = service.command(&["import"]);
+    command.arg("--cert").arg(shop.path("first.crt")).arg("--cert").arg(shop.path("root.crt"));
+    let (importing, request) = (Process::spawn(command), service.data_dir().join("issuer.request"));
+    eventually("the request is posted", || request.exists());
+    importing.kill();
+
+    service.respawn();
+    eventually("the server has seen the request", || !request.exists());
+    says(import(&service, &shop, "first", "--dry-run").ok(), "nothing has changed");
+    assert_eq!(service.get("/ca.crt").status, 503);
+    import(&service, &shop, "first", "").ok();
+    verified(&service, "web.shop.svc", &shop.text("root.crt"));
+}
+
+#[test]
 fn with_await_issuer_no_root_ever_exists_through_an_expiry_and_a_leak() {
     let (shop, port) = (offline_root(), free_port());
     let flags = [
@@ -207,6 +226,16 @@ fn our_own_roots_can_have_a_subject_and_vouch_for_the_companys_names_alone() {
         assert!(
             refusal.contains("name constraints") && !refusal.contains("dns_names"),
             "{refusal}"
+        );
+    }
+    for (pattern, is_forbidden) in
+        [("*.shop.svc", true), ("10.0.0.0/8", true), ("*.shop.test", false)]
+    {
+        let name = pattern.replace(['*', '/'], "x");
+        let created = cli(&service, &format!("token create {name} --allow {pattern}"));
+        assert!(
+            created.succeeded() && created.stderr.contains("do not permit") == is_forbidden,
+            "{created:?}"
         );
     }
     let hint = service.process().wait_for("the hint", || {

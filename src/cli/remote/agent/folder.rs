@@ -44,6 +44,9 @@ pub struct Unannounced(PathBuf);
 /// Creates the folder, and keeps other writers out of it until the result is dropped.
 pub fn lock(path: &Path) -> Result<File> {
     let unwritable = || format!("cannot write in {}", path.display());
+    if path.is_file() {
+        bail!("{} is a file, and --out takes a folder", path.display());
+    }
     fs::create_dir_all(path).with_context(unwritable)?;
     tempfile::tempfile_in(path).with_context(unwritable)?;
     let handle = File::open(path).with_context(unwritable)?;

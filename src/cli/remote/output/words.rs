@@ -4,6 +4,8 @@ use jiff::Timestamp;
 
 use crate::api::{AuthorityState, Certificate};
 
+pub const DRY_RUN: &str = "Dry run: nothing has changed.";
+
 pub fn instant(wire: Option<prost_types::Timestamp>) -> Option<Timestamp> {
     wire.and_then(|wire| Timestamp::new(wire.seconds, wire.nanos).ok())
 }
