@@ -137,11 +137,10 @@ impl Tokens {
     pub fn warnings(&self, token: &Token) -> Vec<String> {
         let state = self.mirror.state();
         let refusals = token.rights.names.iter().filter_map(|pattern| {
-            match pattern.only_name().filter(|name| self.policy.reserves(name)) {
-                Some(name) => Some(Refusal::EndpointName(name).to_string()),
-                None => Some(
-                    state.authorities.active().objection(&[pattern.example()], false)?.to_string(),
-                ),
+            let name = pattern.example();
+            match pattern.allows_only_one() && self.policy.reserves(&name) {
+                true => Some(Refusal::EndpointName(name).to_string()),
+                false => Some(state.authorities.active().objection(&[name], false)?.to_string()),
             }
         });
         let Rights { names, subjects, client_auth, .. } = &token.rights;

@@ -1,9 +1,8 @@
 //! How `csr` and `import` reach a server that has no certificate for gRPC: through its data directory.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
+    fs::{self, File},
+    io,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -12,7 +11,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use prost::Message;
 
 use super::storage::write_atomically;
-use crate::api::{AuthorityRequest, ImportAuthorityRequest, ImportAuthorityResponse};
+use crate::{
+    api::{AuthorityRequest, ImportAuthorityRequest, ImportAuthorityResponse},
+    store::write_locked,
+};
 
 /// For the operator.
 const CSR: &str = "ca.csr";
@@ -23,6 +25,8 @@ const REQUEST: &str = "issuer.request";
 /// Holds either a response, or after this byte, which starts no message, an error.
 const REPLY: &str = "issuer.reply";
 const FAILED: u8 = 0;
+/// None of the files holds a secret.
+const MODE: u32 = 0o644;
 /// A server looks every second. In a cluster it asks the API server first.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -49,8 +53,8 @@ impl Mailbox {
 
     pub async fn send(&self, request: &ImportAuthorityRequest) -> Result<ImportAuthorityResponse> {
         self.take(REPLY);
-        let _lock =
-            self.post(request).with_context(|| format!("cannot write to {}", self.0.display()))?;
+        let _lock = write_locked(&self.0.join(REQUEST), &request.encode_to_vec(), MODE)
+            .with_context(|| format!("cannot write to {}", self.0.display()))?;
         let start = Instant::now();
         while start.elapsed() < PATIENCE {
             match self.take(REPLY).as_deref() {
@@ -66,14 +70,6 @@ impl Mailbox {
             "no server answered in {}: start `service-ca serve --await-issuer`, or read its log",
             self.0.display()
         )
-    }
-
-    fn post(&self, request: &ImportAuthorityRequest) -> io::Result<File> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        file.write_all(&request.encode_to_vec())?;
-        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        file.as_file().lock()?;
-        Ok(file.persist(self.0.join(REQUEST))?)
     }
 }
 
@@ -108,9 +104,8 @@ impl Mailbox {
         }
     }
 
-    /// None of the files holds a secret.
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        write_atomically(&self.0.join(name), bytes, 0o644)
+        write_atomically(&self.0.join(name), bytes, MODE)
     }
 
     fn take(&self, name: &str) -> Option<Vec<u8>> {

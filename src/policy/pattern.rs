@@ -21,14 +21,11 @@ impl Pattern {
         Self(Kind::Exactly(name))
     }
 
-    /// The one name that it allows, if it allows no more.
-    pub fn only_name(&self) -> Option<Name> {
+    pub fn allows_only_one(&self) -> bool {
         match &self.0 {
-            Kind::Exactly(name) => Some(name.clone()),
-            Kind::Network(network) if network.prefix_len() == network.max_prefix_len() => {
-                Some(Name::Ip(network.addr()))
-            }
-            _ => None,
+            Kind::Exactly(_) => true,
+            Kind::Below(_) => false,
+            Kind::Network(network) => network.prefix_len() == network.max_prefix_len(),
         }
     }
 

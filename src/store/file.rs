@@ -21,6 +21,13 @@ pub fn create_atomically(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()>
     sync(parent(path))
 }
 
+/// Replaces `path` with a file that is locked from the moment it appears until the result is dropped.
+pub fn write_locked(path: &Path, bytes: &[u8], mode: u32) -> io::Result<File> {
+    let draft = draft(path, bytes, mode)?;
+    draft.as_file().lock()?;
+    Ok(draft.persist(path)?)
+}
+
 /// Makes a file's content, or a directory's list of names, durable.
 pub(super) fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()

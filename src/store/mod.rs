@@ -43,7 +43,7 @@ pub use self::{
     backup::{Backup, BackupChunk},
     document::{Document, DocumentHead, DocumentWrite},
     error::StoreError,
-    file::{create_atomically, write_atomically},
+    file::{create_atomically, write_atomically, write_locked},
     first_request::FirstRequest,
     location::Location,
     query::{AuditQuery, CertificateQuery, Page},
