@@ -89,8 +89,7 @@ pub enum Error {
     Crl(#[from] CrlError),
     #[error(
         "no private key was given, and the certificate is for another key than that of any pending \
-         request ({}): have the request from `service-ca csr` signed, or give this certificate's \
-         own key",
+         request ({}): have the request from `service-ca csr` signed",
         if .0.is_empty() { "there is none" } else { .0 }
     )]
     NoPendingKey(String),

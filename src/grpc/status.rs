@@ -1,6 +1,6 @@
 //! The CA's errors in gRPC's words: a code, the request's field, and what to do about it.
 
-use std::{collections::HashMap, fmt::Display, net::IpAddr};
+use std::{collections::HashMap, fmt::Display};
 
 use jiff::SignedDuration;
 use tonic::{Code, Status};
@@ -8,7 +8,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::{
     ca::{Error, ErrorKind, Load},
-    pki::format_duration,
+    pki::{Forbidden, Name, format_duration},
     policy::Refusal,
     rotation::{ChangeError, Objection},
     store::StoreError,
@@ -69,10 +69,13 @@ pub fn invalid(field: &str, cause: impl Display) -> Status {
 fn field(error: &Error) -> &'static str {
     use Error::*;
     match error {
-        Constrained(Objection::Name { name, .. }) if name.parse::<IpAddr>().is_ok() => {
-            "ip_addresses"
-        }
-        Names(_) | Constrained(Objection::Name { .. }) => "dns_names",
+        Constrained(Objection::Name { name, .. }) => match name {
+            Forbidden::Name(Name::Dns(_), _) => "dns_names",
+            Forbidden::Name(Name::Ip(_), _) => "ip_addresses",
+            Forbidden::Uri(_) => "uris",
+            Forbidden::Subject(_) => "subject",
+        },
+        Names(_) => "dns_names",
         Constrained(Objection::ClientAuth { .. }) => "client_auth",
         CsrNames(_) | KeyIsAuthority | KeyRevoked => "csr_pem",
         OnlySubject | Refused(Refusal::CommonName(_) | Refusal::Country) => "subject",
@@ -108,7 +111,10 @@ fn advice(error: &Error) -> &'static str {
         Error::Store(StoreError::TokenExists) => {
             ": `service-ca token roll` gives it a new secret, and `token update` other rights"
         }
-        Error::NoPendingKey(_) => " with --key. To trust a root without its key, add --trust-only",
+        Error::NoPendingKey(_) => {
+            ", or give this certificate's own key with --key. To trust a root without its key, add \
+             --trust-only"
+        }
         Error::Overloaded(Load::RsaKey) => ", send a CSR or use ecdsa-p256",
         Error::EndpointNotPermitted(_) => ": add one that they permit with --server-name",
         Error::Change(ChangeError::Dropped { .. }) => {

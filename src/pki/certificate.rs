@@ -8,7 +8,7 @@ use x509_parser::asn1_rs::FromDer as _;
 use x509_parser::certificate::X509Certificate;
 
 use super::certificate_file::{CertificateError, encodings};
-use super::constraints::Constraints;
+use super::constraints::{Constraints, Forbidden};
 use super::fields::{Extensions, Fields};
 use super::signature::{SignatureError, Signed};
 use super::{Name, PublicKey, Serial, Subject, Uri, der, pem};
@@ -178,9 +178,9 @@ impl Certificate {
     }
 
     /// The first of `names` that this CA's name constraints reject.
-    pub fn forbids<'a>(&self, names: &'a [Name]) -> Option<&'a Name> {
+    pub fn forbids(&self, names: &[Name]) -> Option<Forbidden> {
         let constraints = self.constraints()?;
-        names.iter().find(|name| !constraints.allow(name))
+        names.iter().find_map(|name| constraints.forbid(name))
     }
 
     pub(super) fn allows_server_auth(&self) -> bool {

@@ -7,6 +7,29 @@ use x509_parser::extensions::{GeneralName, GeneralSubtree, NameConstraints};
 
 use super::{Name, Subject, Uri};
 
+/// What a leaf would say that the constraints reject.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Forbidden {
+    /// With the permitted subtrees of its kind, if it lies outside them all.
+    #[error("{0}{alternatives}", alternatives = alternatives(.1))]
+    Name(Name, Vec<String>),
+    #[error("{0}")]
+    Uri(Uri),
+    #[error("{0}")]
+    Subject(Subject),
+}
+
+fn alternatives(permitted: &[String]) -> String {
+    const SHOWN: usize = 5;
+    match permitted.split_at(permitted.len().min(SHOWN)) {
+        ([], _) => String::new(),
+        (all, []) => format!(", only what lies within {}", all.join(", ")),
+        (first, rest) => {
+            format!(", only what lies within {} and {} more", first.join(", "), rest.len())
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Constraints {
     permitted: Subtrees,
@@ -40,6 +63,18 @@ impl Constraints {
                     && !excluded.has_address(address)
             }
         }
+    }
+
+    pub fn forbid(&self, name: &Name) -> Option<Forbidden> {
+        let permitted = &self.permitted;
+        let alternatives = || match name {
+            Name::Dns(dns) if !permitted.has_domain(dns) => permitted.domains.clone(),
+            Name::Ip(address) if !permitted.has_address(address) => {
+                permitted.networks.iter().map(IpNet::to_string).collect()
+            }
+            _ => Vec::new(),
+        };
+        (!self.allow(name)).then(|| Forbidden::Name(name.clone(), alternatives()))
     }
 
     pub fn allow_uri(&self, uri: &Uri) -> bool {
@@ -119,4 +154,31 @@ fn network(octets: &[u8]) -> Option<IpNet> {
         _ => return None,
     };
     IpNet::with_netmask(address, mask).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forbidden_name_is_told_what_it_could_have_been() {
+        let subtrees = |domains: &str, networks: &str| Subtrees {
+            domains: domains.split_whitespace().map(String::from).collect(),
+            networks: networks.split_whitespace().map(|it| it.parse().unwrap()).collect(),
+            ..Subtrees::default()
+        };
+        let constraints = Constraints {
+            permitted: subtrees("a b c d e f g", "10.0.0.0/8"),
+            excluded: subtrees("db.a", ""),
+        };
+        for (name, expected) in [
+            ("web.a", None),
+            ("db.a", Some("db.a")),
+            ("web.z", Some("web.z, only what lies within a, b, c, d, e and 2 more")),
+            ("127.0.0.1", Some("127.0.0.1, only what lies within 10.0.0.0/8")),
+        ] {
+            let forbidden = constraints.forbid(&name.parse().unwrap());
+            assert_eq!(forbidden.map(|it| it.to_string()).as_deref(), expected);
+        }
+    }
 }

@@ -46,6 +46,7 @@ pub use bundle::Bundle;
 pub use ca_profile::CaProfile;
 pub use certificate::{Certificate, chain_pem};
 pub use certificate_file::CertificateError;
+pub use constraints::Forbidden;
 pub use content::{Content, ContentError, IssuerUrls, NameKind};
 pub use crl::{Crl, CrlError, Revocations};
 pub use crypto::{CryptoError, random, sha256};

@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use x509_cert::ext::pkix::{KeyUsages, name::GeneralName};
 
 use super::{
-    Certificate, Content, NameError, NameKind, Names, PublicKey, Serial, Subject, SubjectError,
-    Uri, UriError,
+    Certificate, Content, Forbidden, NameError, NameKind, Names, PublicKey, Serial, Subject,
+    SubjectError, Uri, UriError,
     usage::{CLIENT_AUTH, SERVER_AUTH, Usage, WORDS},
 };
 
@@ -41,7 +41,7 @@ impl Identity {
     }
 
     /// Its URI or subject, if the name constraints of `ca` reject that.
-    pub fn forbidden_by(&self, ca: &Certificate) -> Option<String> {
+    pub fn forbidden_by(&self, ca: &Certificate) -> Option<Forbidden> {
         let (constraints, Self { names, uris, subject, .. }) = (ca.constraints()?, self);
         // With no DNS name to go by, OpenSSL takes a common name that has a dot for one.
         let has_dns = names.iter().any(|name| name.dns().is_some());
@@ -49,8 +49,9 @@ impl Identity {
             subject.common_names().into_iter().filter(|it| !has_dns && it.contains('.'));
         let as_host = hosts.any(|it| it.parse().is_ok_and(|name| !constraints.allow(&name)));
         match uris.iter().find(|uri| !constraints.allow_uri(uri)) {
-            Some(uri) => Some(uri.to_string()),
-            None => (as_host || !constraints.allow_subject(subject)).then(|| subject.to_string()),
+            Some(uri) => Some(Forbidden::Uri(uri.clone())),
+            None => (as_host || !constraints.allow_subject(subject))
+                .then(|| Forbidden::Subject(subject.clone())),
         }
     }
 

@@ -5,7 +5,7 @@ use std::{iter, slice};
 use jiff::Timestamp;
 
 use super::{Authorities, Authority};
-use crate::pki::{Certificate, Identity, Name, Names, permitted_examples};
+use crate::pki::{Certificate, Forbidden, Identity, Name, Names, permitted_examples};
 
 /// webpki, and so rustls, builds no path with more.
 pub const MAX_INTERMEDIATES: usize = 6;
@@ -84,7 +84,7 @@ impl Authority {
     /// Why a leaf with these names and this use would not verify under it.
     pub fn objection(&self, names: &[Name], client_auth: bool) -> Option<Objection> {
         self.path().find_map(|ca| match ca.forbids(names) {
-            Some(name) => Some(Objection::Name { name: name.to_string(), ca: ca.subject() }),
+            Some(name) => Some(Objection::Name { name, ca: ca.subject() }),
             None if client_auth && !ca.allows_client_auth() => {
                 Some(Objection::ClientAuth { ca: ca.subject() })
             }
@@ -126,7 +126,7 @@ impl Authority {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Objection {
     #[error("the name constraints of {ca:?} do not permit {name}")]
-    Name { name: String, ca: String },
+    Name { name: Forbidden, ca: String },
     #[error("the extended key usage of {ca:?} does not permit client certificates")]
     ClientAuth { ca: String },
 }

@@ -119,8 +119,8 @@ async fn send(
     ensure!(
         request.private_key_pem.is_empty(),
         "a server that waits for its issuer takes no key file, which would have to lie on its \
-         disk unsealed: have the request from `service-ca csr` signed, or start it with \
-         --initial-cert"
+         disk unsealed: have the request from `service-ca csr` signed. A CA whose store is still \
+         empty can also be started with --initial-cert"
     );
     remark("Waiting for `service-ca serve --await-issuer` to take the certificate");
     let imported = mailbox.send(&request).await?;

@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use crate::{
     api::ImportAuthorityRequest,
-    ca::{Ca, FirstIssuer, Founding, Import, ImportOutcome},
+    ca::{Ca, Error, FirstIssuer, Founding, Import, ImportOutcome},
     cli::{mailbox::Mailbox, refusal},
     grpc::{parse, render},
     policy::{Caller, Principal},
@@ -73,7 +73,11 @@ async fn attend(mailbox: &Mailbox, ca: &Ca) -> Result<()> {
             // Whoever can write to the data directory can read the admin's token too.
             let session = ca.admission.admit_managed(Caller::system(Principal::Offline))?;
             let outcome = ca.imports.import(&session, read(request)?).await;
-            outcome.map(render::imported).map_err(|error| explain(error.into()))
+            outcome.map(render::imported).map_err(|error| match error {
+                // The usual advice is a key file, which a waiting server does not take.
+                Error::NoPendingKey(_) => anyhow!(error),
+                other => explain(other.into()),
+            })
         };
         mailbox.reply(importing.await.map_err(|error| error.to_string()));
     }

@@ -202,7 +202,7 @@ pub enum NameError {
 pub enum Fault {
     #[error("is an empty name")]
     Empty,
-    #[error("is a URL: give only the host name, or ask for it as a URI name (--uri)")]
+    #[error("is a URL: give only the host name, or ask for it as a URI name")]
     Url,
     #[error("has a port: give only the host name")]
     Port,

@@ -79,8 +79,15 @@ fn the_name_constraints_of_an_imported_ca_bind_subjects_and_uris() {
     .ok();
     cli(&service, "import --cert corp.crt --key corp.key --force").ok();
     let issue = |flags: &str| cli(&service, &format!("issue --client-only --out tls {flags}"));
-    says(issue("--uri spiffe://other.test/a").failure(), "do not permit spiffe://other.test/a");
-    says(issue("--subject CN=web.other.test").failure(), "do not permit CN=web.other.test");
+    for (flag, value, field) in [
+        ("--uri", "spiffe://other.test/a", "uris"),
+        ("--subject", "CN=web.other.test", "subject"),
+        ("", "web.other.test", "dns names"),
+    ] {
+        let cause = format!(r#"{field}: the name constraints of "CN=corp" do not permit {value}"#);
+        says(issue(format!("{flag} {value}").trim()).failure(), &cause);
+    }
+    says(issue("web.other.test").failure(), "only what lies within localhost, corp.test");
     issue("--uri spiffe://corp.test/a --subject CN=app_user").ok();
     assert!(verifies(&service, "tls", "corp.crt"));
 }

@@ -36,7 +36,8 @@ fn a_request_survives_a_kill_and_a_backup_and_a_second_under_the_same_root_needs
     let mut service = next.arg("--propagation-delay=0s").start();
     assert_eq!(pending(&service)[0]["subject"], "CN=Services,OU=a,OU=b,O=Shop");
 
-    says(import(&service, &shop, "dropped", "").failure(), "for another key");
+    let refusal = import(&service, &shop, "dropped", "").failure();
+    assert!(refusal.contains("for another key") && refusal.contains("--key"), "{refusal}");
     let imported = import(&service, &shop, "first", "--wait");
     assert!(imported.succeeded() && !imported.stderr.contains("warning"), "{imported:?}");
     verified(&service, "web.shop.svc", &shop.text("root.crt"));
@@ -92,7 +93,11 @@ fn with_await_issuer_no_root_ever_exists_through_an_expiry_and_a_leak() {
     );
     says(cli(&service, "status").failure(), "ca.csr");
     shop.certificate("other", "/CN=other", Some("root"), CA);
-    says(import(&service, &shop, "other", "").failure(), "for another key");
+    let refuses_another_key = |service: &Service| {
+        let refusal = import(service, &shop, "other", "").failure();
+        assert!(refusal.contains("for another key") && !refusal.contains("own key"), "{refusal}");
+    };
+    refuses_another_key(&service);
 
     // Nine tenths of its life are over already.
     let [start, end] = [-3600, 25]
@@ -120,6 +125,7 @@ fn with_await_issuer_no_root_ever_exists_through_an_expiry_and_a_leak() {
         service.get("/metrics").body.contains("service_ca_can_issue 0")
     });
     assert_eq!(service.get("/ca.crt").body, root);
+    refuses_another_key(&service);
     shop.write("request", &request);
     openssl_ca(&shop, "root", "-in request -days 90 -extfile extensions -batch -out leaked.crt");
     says(import(&service, &shop, "leaked", "").ok(), "no longer can");
