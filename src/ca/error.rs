@@ -12,7 +12,9 @@ use crate::{
         AuthorityId, CrlError, CryptoError, CsrNameError, ImportError, Name, NameError, Names,
         PathError, Serial, format_duration,
     },
-    policy::{ChildError, MIN_LIFETIME, OidcError, Principal, Rate, Refusal, Role, TemplateError},
+    policy::{
+        Caller, ChildError, MIN_LIFETIME, OidcError, Principal, Rate, Refusal, Role, TemplateError,
+    },
     rotation::{AuthorityState, ChangeError, Objection},
     store::{Record, StoreError},
 };
@@ -262,6 +264,10 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    pub(super) fn role_missing(caller: &Caller, needed: Role) -> Self {
+        Self::RoleMissing { principal: caller.principal.clone(), held: caller.role, needed }
+    }
+
     pub fn kind(&self) -> ErrorKind {
         use {Error::*, ErrorKind as Kind};
         match self {

@@ -176,6 +176,7 @@ impl Ca {
                 found: Default::default(),
             },
             children: Children {
+                issuance: issuance.clone(),
                 rotations: rotations.clone(),
                 roster: roster.clone(),
                 revocations: revocations.clone(),
@@ -205,6 +206,7 @@ impl Ca {
                 admission: admission.clone(),
                 cache: cache.clone(),
                 admin,
+                roster: roster.clone(),
                 settings: settings.clone(),
                 clock: clock.clone(),
             },

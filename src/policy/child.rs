@@ -2,38 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::{Method, Policy, Principal, Refusal, Rights, Role, Token, UriPattern};
+use super::{Method, Policy, Refusal, Rights, Role, Token, UriPattern};
 use crate::pki::{CaProfile, ChildProfile, Identity, Name, Subject};
-
-/// Proof that a principal may have an intermediate. Only [`Policy`] can make it.
-pub struct ChildGrant {
-    principal: Principal,
-    profile: ChildProfile,
-}
-
-impl ChildGrant {
-    pub fn principal(&self) -> &Principal {
-        &self.principal
-    }
-
-    pub fn profile(&self) -> &ChildProfile {
-        &self.profile
-    }
-}
 
 impl Policy {
     /// `None` for a token of any other role.
-    pub fn grant_child(&self, token: &Token) -> Option<ChildGrant> {
+    pub fn child_profile(&self, token: &Token) -> Option<ChildProfile> {
         let permitted = (token.role == Role::Subordinate).then(|| token.constraints())?;
         let reached = self.own_names().filter(|name| reaches(&permitted, name));
         let excluded = BTreeSet::from_iter(reached.map(subtree_around));
-        let profile = ChildProfile {
+        Some(ChildProfile {
             name: token.name.clone(),
             excluded: excluded.into_iter().collect(),
             permitted,
             client_auth: token.rights.client_auth,
-        };
-        Some(ChildGrant { principal: Principal::Token(token.name.clone()), profile })
+        })
     }
 
     /// Refuses a token with which a child could pose as this CA, or as one of the `others`.
@@ -65,7 +48,6 @@ impl Policy {
         self.check_domains(token, others)
     }
 
-    /// Go lets a constraint on URIs permit the hosts below it too, so domains must not even nest.
     pub fn check_domains<'a>(
         &self,
         token: &Token,
@@ -73,8 +55,7 @@ impl Policy {
     ) -> Result<(), ChildError> {
         let hosts = token.uri_hosts();
         let refuse = |taken: &str, owner: &dyn Fn() -> String| {
-            let clash = hosts.iter().find(|it| is_within(it, taken) || is_within(taken, it));
-            clash.map_or(Ok(()), |domain| {
+            hosts.iter().find(|it| domains_overlap(it, taken)).map_or(Ok(()), |domain| {
                 let domain = domain.clone();
                 Err(ChildError::DomainTaken { domain, taken: taken.into(), owner: owner() })
             })
@@ -116,7 +97,7 @@ impl Token {
         self.rights.uris.iter().filter(|it| it.is_spiffe()).filter_map(UriPattern::host).collect()
     }
 
-    fn uri_hosts(&self) -> BTreeSet<String> {
+    pub fn uri_hosts(&self) -> BTreeSet<String> {
         self.rights.uris.iter().filter_map(UriPattern::host).collect()
     }
 
@@ -161,8 +142,12 @@ fn is_in_cluster(name: &Name) -> bool {
     )
 }
 
-fn is_within(inner: &str, outer: &str) -> bool {
-    inner.strip_suffix(outer).is_some_and(|head| head.is_empty() || head.ends_with('.'))
+/// Go lets a constraint on URIs permit the hosts below it too, so domains must not even nest.
+pub fn domains_overlap(one: &str, other: &str) -> bool {
+    let is_within = |inner: &str, outer| {
+        inner.strip_suffix(outer).is_some_and(|head| head.is_empty() || head.ends_with('.'))
+    };
+    is_within(one, other) || is_within(other, one)
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

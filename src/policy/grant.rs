@@ -3,10 +3,10 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use super::{
-    Caller, MIN_LIFETIME, Principal, Refusal, Rights, Role, TrustDomain, UriPattern,
+    Caller, MIN_LIFETIME, Principal, Refusal, Rights, Role, Token, TrustDomain, UriPattern,
     rights::host_names,
 };
-use crate::pki::{Certificate, Content, Identity, Name, Names, Profile, Uri};
+use crate::pki::{Certificate, ChildProfile, Content, Identity, Name, Names, Profile, Uri};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -54,7 +54,7 @@ impl Policy {
             }
         }
         let profile = Profile { identity, lifetime };
-        Ok(Grant { principal: caller.principal.clone(), profile, verbatim: None })
+        Ok(Grant { principal: caller.principal.clone(), profile, form: Form::Leaf })
     }
 
     /// An issuer that our clients do not trust signs whatever it is asked.
@@ -66,7 +66,22 @@ impl Policy {
     ) -> Grant {
         let lifetime = lifetime.unwrap_or(self.default_lifetime);
         let profile = Profile { identity: Identity::within(&content), lifetime };
-        Grant { principal: caller.principal.clone(), profile, verbatim: Some(content) }
+        Grant { principal: caller.principal.clone(), profile, form: Form::Verbatim(content) }
+    }
+
+    /// `None` unless the token is a subordinate's, and the caller's own.
+    pub fn grant_child(
+        &self,
+        caller: &Caller,
+        token: &Token,
+        lifetime: Option<SignedDuration>,
+    ) -> Option<Grant> {
+        let principal = Principal::Token(token.name.clone());
+        let child = self.child_profile(token).filter(|_| caller.principal == principal)?;
+        let lifetime = lifetime.unwrap_or(self.default_lifetime);
+        let lifetime = token.max_lifetime.map_or(lifetime, |own| own.min(lifetime));
+        let profile = Profile { identity: Identity::within(&Content::default()), lifetime };
+        Some(Grant { principal, profile, form: Form::Child(child.into()) })
     }
 
     pub fn longest_for(&self, caller: &Caller) -> SignedDuration {
@@ -138,7 +153,17 @@ fn reaches_api_server(name: &Name) -> bool {
 pub struct Grant {
     principal: Principal,
     profile: Profile,
-    verbatim: Option<Arc<Content>>,
+    form: Form,
+}
+
+/// What a granted certificate says.
+#[derive(Debug)]
+pub enum Form {
+    /// The identity in the profile.
+    Leaf,
+    /// This, under no issuer that leads to our bundle.
+    Verbatim(Arc<Content>),
+    Child(Box<ChildProfile>),
 }
 
 impl Grant {
@@ -150,8 +175,7 @@ impl Grant {
         &self.profile
     }
 
-    /// What is to be signed in place of the profile, by no issuer that leads to our bundle.
-    pub fn verbatim(&self) -> Option<&Content> {
-        self.verbatim.as_deref()
+    pub fn form(&self) -> &Form {
+        &self.form
     }
 }

@@ -21,9 +21,9 @@ mod token;
 
 pub use self::{
     caller::Caller,
-    child::{ChildError, ChildGrant},
+    child::{ChildError, domains_overlap},
     delegate::Delegate,
-    grant::{Grant, Policy},
+    grant::{Form, Grant, Policy},
     join::Join,
     member::Member,
     oidc::{

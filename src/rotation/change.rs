@@ -212,7 +212,7 @@ pub enum ChangeError {
     NoRoomForChildren,
     #[error(
         "the parent's bundle is generation {said}, and {held} is held already: the parent lags \
-         behind its replicas, or was restored from an old backup"
+         behind its replicas, or its store was put back without `restore`"
     )]
     ParentBehind { said: u64, held: u64 },
     #[error("the bundle would be larger than {} KiB", MAX_BUNDLE_BYTES / 1024)]

@@ -27,6 +27,8 @@ pub type JwtKeys = BTreeMap<String, Vec<PublicKey>>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parent {
     pub ca_id: String,
+    /// When its store was last restored or recovered, after which generations may repeat.
+    pub restored_at: Option<Timestamp>,
     pub generation: u64,
     pub roots: Vec<Certificate>,
     pub bridges: Vec<Bridge>,

@@ -21,10 +21,13 @@ impl Authorities {
         now: Timestamp,
     ) -> Result<Self, ChangeError> {
         let known = self.family.parent.as_deref().filter(|it| it.ca_id == parent.ca_id);
-        // A restored parent counts from an earlier generation, and its leaks must still end here.
+        // Generations count within one history. A leak must end here even if that went back unnoticed.
         let is_readmitted = |key: &_| self.exceptions.iter().any(|it| it.keys.contains(key));
         let has_new_leak = leaks.dropped.iter().any(|key| self.trusts(*key) && !is_readmitted(key));
-        if let Some(known) = known.filter(|it| it.generation > parent.generation && !has_new_leak) {
+        let is_later = |it: &&Parent| {
+            it.generation > parent.generation && it.restored_at >= parent.restored_at
+        };
+        if let Some(known) = known.filter(is_later).filter(|_| !has_new_leak) {
             return Err(ChangeError::ParentBehind {
                 said: parent.generation,
                 held: known.generation,
@@ -58,6 +61,12 @@ impl Authorities {
     pub fn held_generation(&self, targets: Targets) -> Option<u64> {
         let parent = self.family.parent.as_ref()?;
         targets.hold(parent.taken_in, parent.taken_at).then_some(parent.generation)
+    }
+
+    /// The intermediate that signs or is about to, if a parent has signed it.
+    pub fn newest_from_parent(&self) -> Option<&Authority> {
+        let newest = self.prepared().unwrap_or(self.active());
+        Some(newest).filter(|it| it.is_ours() && it.certificate.is_child())
     }
 
     fn without(&self, leaks: &Leaks, now: Timestamp) -> Result<Self, ChangeError> {
@@ -153,6 +162,11 @@ impl Authority {
             true => Life { end: life.end - longest, ..life }.at(0.5),
             false => life.at(0.5),
         }
+    }
+
+    /// From then on, a leaf of the `longest` lifetime is cut short.
+    pub fn whole_until(&self, longest: SignedDuration) -> Option<Timestamp> {
+        self.not_after().checked_sub(longest).ok()
     }
 
     /// Whether renewals can keep leaves of this lifetime whole, and still be rare.

@@ -22,12 +22,15 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 
 pub fn request(Question { report, csr, held }: Question) -> api::SyncSubordinateRequest {
     api::SyncSubordinateRequest {
+        own_id: report.own_id,
         ca_id: report.ca_id,
+        restored_at: report.restored_at.and_then(instant),
         generation: report.generation,
         issues_until: report.issues_until.and_then(instant),
         whole_until: report.whole_until.and_then(instant),
         jwt_keys: ders(&report.jwt_keys),
         ended_serials: texts(&report.ended),
+        leaked_serials: texts(&report.leaked),
         csr_pem: csr.map(|csr| csr.to_pem()).unwrap_or_default(),
         crls_version: held.crls,
         jwt_version: held.jwt_keys,
@@ -35,23 +38,32 @@ pub fn request(Question { report, csr, held }: Question) -> api::SyncSubordinate
 }
 
 pub fn question(request: api::SyncSubordinateRequest) -> Result<Question, Status> {
-    let counts =
-        [("jwt_keys", request.jwt_keys.len()), ("ended_serials", request.ended_serials.len())];
+    let counts = [
+        ("jwt_keys", request.jwt_keys.len()),
+        ("ended_serials", request.ended_serials.len()),
+        ("leaked_serials", request.leaked_serials.len()),
+    ];
     if let Some((field, count)) = counts.into_iter().find(|(_, count)| *count > Report::MAX_ITEMS) {
         return Err(invalid(
             field,
             format!("{count} are given; the most is {}", Report::MAX_ITEMS),
         ));
     }
+    if request.own_id.len() > Report::MAX_ID_BYTES {
+        return Err(invalid("own_id", format!("it is longer than {} bytes", Report::MAX_ID_BYTES)));
+    }
     let csr = (!request.csr_pem.is_empty()).then(|| Csr::parse(&request.csr_pem));
     Ok(Question {
         report: Report {
+            own_id: request.own_id,
             ca_id: request.ca_id,
+            restored_at: parse::instant("restored_at", request.restored_at)?,
             generation: request.generation,
             issues_until: parse::instant("issues_until", request.issues_until)?,
             whole_until: parse::instant("whole_until", request.whole_until)?,
             jwt_keys: keys("jwt_keys", &request.jwt_keys)?,
             ended: each("ended_serials", &request.ended_serials)?,
+            leaked: each("leaked_serials", &request.leaked_serials)?,
         },
         csr: csr.transpose().map_err(|error| invalid("csr_pem", error))?,
         held: Versions { crls: request.crls_version, jwt_keys: request.jwt_version },
@@ -59,13 +71,14 @@ pub fn question(request: api::SyncSubordinateRequest) -> Result<Question, Status
 }
 
 pub fn response(answer: Answer) -> api::SyncSubordinateResponse {
-    let Parent { ca_id, generation, roots, bridges, patterns, .. } = answer.parent;
+    let Parent { ca_id, restored_at, generation, roots, bridges, patterns, .. } = answer.parent;
     let of_domain = |(domain, keys): (&String, &Vec<PublicKey>)| api::TrustDomainKeys {
         trust_domain: domain.clone(),
         keys: ders(keys),
     };
     api::SyncSubordinateResponse {
         ca_id,
+        restored_at: restored_at.and_then(instant),
         generation,
         bundle_pem: chain_pem(&roots),
         cross_paths_pem: bridges.iter().map(|it| chain_pem(&it.certificates())).collect(),
@@ -112,6 +125,7 @@ pub fn answer(
         },
         parent: Parent {
             ca_id: response.ca_id,
+            restored_at: parse::instant("restored_at", response.restored_at)?,
             generation: response.generation,
             roots: certificates("bundle_pem", &response.bundle_pem)?,
             bridges: response.cross_paths_pem.iter().map(bridge).collect::<Result<_, _>>()?,

@@ -260,12 +260,9 @@ impl Admission {
             proof.permit(&session.caller, operation).await?;
         }
         if *role < rule.role {
-            let principal = principal.clone();
-            return Err(Error::RoleMissing { principal, held: *role, needed: rule.role });
+            return Err(Error::role_missing(&session.caller, rule.role));
         }
-        if let Some(proof) = &session.proof {
-            proof.check().await?;
-        }
+        session.check().await?;
         let state = self.tokens.cache.state();
         let heeds_halt = match rule.stopped {
             Stopped::Never => false,

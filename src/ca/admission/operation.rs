@@ -30,8 +30,10 @@ pub enum Operation {
     DeleteToken,
     Backup,
     ResumeWrites,
-    /// A child's report, and its request for an intermediate.
+    /// A child's report.
     SyncChild,
+    /// Of a child's intermediate.
+    IssueChild,
     /// Making or changing an ACME account.
     AcmeAccount,
     /// Of an ACME challenge.
@@ -86,6 +88,7 @@ impl Operation {
             Self::AcmeAccount => ("acme-account", Requester, WhileRestored),
             Self::Validate => ("validate", Requester, WhileHalted),
             Self::SyncChild => ("sync-child", Subordinate, WhileHalted),
+            Self::IssueChild => ("issue", Subordinate, WhileHalted),
             Self::ResumeWrites => ("resume-writes", Admin, Never),
         };
         Rule { action, role, stopped }

@@ -50,6 +50,12 @@ impl Session {
         self.proof.as_ref()?.token_id()
     }
 
+    /// See [`Proof::check`].
+    pub(in crate::ca) async fn check(&self) -> Result<(), Error> {
+        let Some(proof) = &self.proof else { return Ok(()) };
+        proof.check().await
+    }
+
     /// See [`Proof::refresh`].
     pub async fn refresh(&mut self) -> Result<Option<Timestamp>, Error> {
         let Some(proof) = &self.proof else { return Ok(None) };

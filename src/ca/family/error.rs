@@ -20,6 +20,17 @@ pub enum FamilyError {
     RootDropped,
     #[error("the parent has no intermediate to give: see its status")]
     NothingSigned,
+    #[error(
+        "another CA uses this token: give each child its own. If this one takes the other's place, \
+         it is let in once the parent finds that one away"
+    )]
+    TokenInUse,
+    #[error(
+        "the child {child} can still vouch for {domain}. If the key of its intermediate is \
+         destroyed, run `service-ca revoke {serial}`, and if not, `service-ca rotate \
+         --compromised-subordinate {child}`"
+    )]
+    DomainInUse { child: String, domain: String, serial: crate::pki::Serial },
     /// The parent's refusal, or why it was not reached.
     #[error("{0}")]
     Link(String),

@@ -20,8 +20,11 @@ pub struct Question {
 /// How a child is doing.
 #[derive(Clone, Default, PartialEq)]
 pub struct Report {
-    /// The parent that `generation` belongs to.
+    /// Its own `ca_id`. Empty until it has its first intermediate.
+    pub own_id: String,
+    /// With `restored_at`, the parent that `generation` belongs to.
     pub ca_id: String,
+    pub restored_at: Option<Timestamp>,
     /// Zero until all its targets hold the last bundle that it was sent.
     pub generation: u64,
     pub issues_until: Option<Timestamp>,
@@ -30,11 +33,14 @@ pub struct Report {
     pub jwt_keys: Vec<PublicKey>,
     /// The intermediates that it has given up.
     pub ended: Vec<Serial>,
+    /// Those whose keys have leaked.
+    pub leaked: Vec<Serial>,
 }
 
 impl Report {
     /// Of its keys, and of its serials.
     pub const MAX_ITEMS: usize = 16;
+    pub const MAX_ID_BYTES: usize = 64;
 }
 
 /// Of the parts of an answer that can be large, and are left out if the child has them.

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Of each kind of finding about children.
-const NAMED: usize = 10;
+pub const NAMED: usize = 10;
 
 #[derive(Default)]
 pub struct FamilyStatus {
@@ -46,14 +46,23 @@ impl FamilyStatus {
         now: Timestamp,
     ) -> Self {
         let mut status = Self::default();
-        status.add_children(roster, &settings.policy, now);
+        status.add_children(roster, ours, &settings.policy, now);
         if settings.has_parent {
             status.add_parent(follower, ours, &settings.policy, now);
         }
         status
     }
 
-    fn add_children(&mut self, roster: &Roster, policy: &Policy, now: Timestamp) {
+    fn add_children(
+        &mut self,
+        roster: &Roster,
+        ours: &Authorities,
+        policy: &Policy,
+        now: Timestamp,
+    ) {
+        let is_trusted = |id: &String| id.parse().is_ok_and(|id| ours.trusts(id));
+        let mut leaked = Vec::new();
+        let mut shared = Vec::new();
         let mut ending = Vec::new();
         let mut away = Vec::new();
         let mut forging = Vec::new();
@@ -67,6 +76,18 @@ impl FamilyStatus {
                 let since = child.reported_at;
                 away.push(format!("the child {name} has not reported since {since:.0}{outlook}"));
             }
+            if child.leaked_under.iter().any(is_trusted) {
+                leaked.push(format!(
+                    "the child {name} says that its key has leaked, and every other cluster still \
+                     trusts it: run `service-ca rotate --compromised-subordinate {name}`"
+                ));
+            }
+            if roster.is_shared(child) {
+                shared.push(format!(
+                    "two CAs use the token of the child {name}, and the later one gets no \
+                     intermediate: give each its own"
+                ));
+            }
             forging.extend(token.unconstrained_uris.then(|| forgery(name)));
             forging.extend(policy.server_name_within(token).map(|ours| {
                 format!(
@@ -78,7 +99,7 @@ impl FamilyStatus {
             let last = child.clone();
             self.children.push(ChildStatus { name: name.clone(), trust_domain, is_away, last });
         });
-        self.problems.extend(first_of(ending));
+        self.problems.extend([leaked, shared, ending].into_iter().flat_map(first_of));
         self.warnings.extend(first_of(away).chain(first_of(forging)));
     }
 
@@ -91,10 +112,9 @@ impl FamilyStatus {
     ) {
         let contact = follower.contact();
         let parent = ours.family.parent.clone().unwrap_or_default();
-        let newest = ours.prepared().unwrap_or(ours.active());
-        let held = Some(newest).filter(|it| it.is_ours() && it.certificate.is_child());
+        let held = ours.newest_from_parent();
         let issues_until = held.map(|it| it.not_after());
-        let whole_until = issues_until.and_then(|end| end.checked_sub(policy.max_lifetime).ok());
+        let whole_until = held.and_then(|it| it.whole_until(policy.max_lifetime));
         let is_whole = held.is_some_and(|it| it.outlasts(policy.max_lifetime));
 
         let is_urgent = contact.is_cut_off

@@ -145,23 +145,26 @@ impl Follower {
         let published = planner.reports.best_known().await;
         let targets = Targets::of(published.as_ref(), settings.clustered);
         let now = editor.clock.now();
-        let newest = ours.prepared().unwrap_or(ours.active());
-        let issues_until =
-            (newest.is_ours() && newest.certificate.is_child()).then(|| newest.not_after());
-        // One that was put aside when a cluster's CA was replaced still has leaves.
-        let has_ended = |it: &&Authority| it.has_ended() && ours.replaces.is_none();
-        let ended = ours.list.iter().rev().filter(has_ended).map(|it| &it.certificate);
-        let ended = ended.filter(|it| now < it.not_after() && it.is_child());
+        let parent = ours.family.parent.as_ref();
+        let newest = ours.newest_from_parent();
+        let serials = |is_wanted: &dyn Fn(&Authority) -> bool| {
+            let all = ours.list.iter().rev().filter(|it| is_wanted(it)).map(|it| &it.certificate);
+            let live = all.filter(|it| now < it.not_after() && it.is_child());
+            live.filter_map(|it| it.serial()).take(Report::MAX_ITEMS).collect()
+        };
         let mut jwt_keys = Vec::from_iter(ours.trusted_jwt_keys().map(|key| key.public.clone()));
         jwt_keys.drain(..jwt_keys.len().saturating_sub(Report::MAX_ITEMS));
         Report {
-            ca_id: ours.family.parent.as_ref().map(|it| it.ca_id.clone()).unwrap_or_default(),
+            own_id: ours.ca_id.clone(),
+            ca_id: parent.map(|it| it.ca_id.clone()).unwrap_or_default(),
+            restored_at: parent.and_then(|it| it.restored_at),
             generation: ours.held_generation(targets).unwrap_or(0),
-            issues_until,
-            whole_until: issues_until
-                .and_then(|it| it.checked_sub(settings.policy.max_lifetime).ok()),
+            issues_until: newest.map(Authority::not_after),
+            whole_until: newest.and_then(|it| it.whole_until(settings.policy.max_lifetime)),
             jwt_keys,
-            ended: ended.filter_map(|it| it.serial()).take(Report::MAX_ITEMS).collect(),
+            // One that was put aside when a cluster's CA was replaced still has leaves.
+            ended: serials(&|it| it.has_ended() && ours.replaces.is_none()),
+            leaked: serials(&|it| it.leaked),
         }
     }
 

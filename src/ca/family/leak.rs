@@ -2,19 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use futures::{TryStreamExt, future};
-
 use super::{Children, FamilyError};
 use crate::{
     ca::{
-        Error, Operation, Rotate, Rotation, Session, inventory,
+        Error, Operation, Rotate, Rotation, Session,
         journal::event,
         roots::{Editor, Rotations},
     },
     pki::{AuthorityId, RevocationReason},
     policy::{Caller, Role},
     rotation::AuthorityState,
-    store::{Action, CertificateQuery, Change, Record},
+    store::{Action, Change, Record},
 };
 
 impl Children {
@@ -35,7 +33,7 @@ impl Children {
             if has_token && !dry_run {
                 self.delete_token(caller, name).await?;
             }
-            let records = self.intermediates_of(name).await?;
+            let records = self.roster.intermediates_of(name).await?;
             if !has_token && records.is_empty() {
                 return Err(FamilyError::NoSuchChild.into());
             }
@@ -69,15 +67,6 @@ impl Children {
         cache.commit(Change::new(delete, events)).await?;
         // The new version fails an intermediate that is being signed, so the records are complete.
         self.publish_jwt_keys(true).await
-    }
-
-    /// The unexpired ones, revoked or not.
-    async fn intermediates_of(&self, name: &str) -> Result<Vec<Record>, Error> {
-        let expires_after = Some(self.rotations.editor.clock.now());
-        let query =
-            CertificateQuery { requester: Some(name.into()), expires_after, ..Default::default() };
-        let records = inventory::matching(&self.revocations.journal.store, query);
-        records.try_filter(|it| future::ready(it.certificate.is_child())).try_collect().await
     }
 
     /// Those that are still to be dropped. After a restore, any signer may be among them.

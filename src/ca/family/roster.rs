@@ -1,16 +1,22 @@
 //! What each child has last reported, to any replica.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use futures::{TryStreamExt, future};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::FamilyError;
 use crate::{
-    ca::{Clock, Error, StateCache},
-    policy::{Role, Token},
+    ca::{Clock, Error, StateCache, inventory},
+    pki::RevocationReason,
+    policy::{Role, Token, domains_overlap},
     rotation::{Authority, Schedule},
-    store::{DocumentWrite, Store, StoreError},
+    store::{CertificateQuery, DocumentWrite, Record, Store, StoreError},
 };
 
 const PREFIX: &str = "children/";
@@ -33,6 +39,10 @@ pub struct Roster {
 pub struct Child {
     /// When its token was made, which tells it from a deleted namesake.
     pub(super) since: Timestamp,
+    /// Of the CA that has the token. Empty until that has reported.
+    pub(super) ca_id: String,
+    /// When another CA last reported with the token.
+    shared_at: Timestamp,
     /// The newest bundle that all its targets have held.
     pub generation: u64,
     pub reported_at: Timestamp,
@@ -45,6 +55,10 @@ pub struct Child {
     pub(super) newest: String,
     /// The serials that it last gave up.
     pub(super) ended: Vec<String>,
+    /// Our authorities that signed a key which it says has leaked. A namesake inherits them.
+    pub(super) leaked_under: BTreeSet<String>,
+    /// Until when an intermediate covers each host of URIs. A namesake inherits these too.
+    domains: BTreeMap<String, Timestamp>,
     #[serde(skip)]
     revision: u64,
     #[serde(skip)]
@@ -88,7 +102,9 @@ impl Roster {
     }
 
     pub(in crate::ca) fn count(&self) -> usize {
-        self.names(|_| true).len()
+        let mut count = 0;
+        self.visit(|_, _| count += 1);
+        count
     }
 
     /// Those with a target that may not hold the root of `next` yet.
@@ -97,7 +113,56 @@ impl Roster {
     }
 
     pub(in crate::ca) fn is_away(&self, child: &Child) -> bool {
-        self.clock.now().duration_since(child.reported_at) > self.interval * MISSED
+        self.is_long_ago(child.reported_at)
+    }
+
+    /// Whether a second CA uses its token.
+    pub(super) fn is_shared(&self, child: &Child) -> bool {
+        !self.is_long_ago(child.shared_at)
+    }
+
+    /// The same child, after a second CA has reported with its token.
+    pub(super) fn shared(&self, known: &Child) -> Child {
+        let now = self.clock.now();
+        let is_news = now.duration_since(known.shared_at).abs() >= self.interval * SAVED_EVERY;
+        Child { shared_at: if is_news { now } else { known.shared_at }, ..known.clone() }
+    }
+
+    /// Refuses a token for a domain in which the key of another child still counts.
+    pub(in crate::ca) async fn check_former_domains(&self, token: &Token) -> Result<(), Error> {
+        self.read_all().await?;
+        let wanted = token.uri_hosts();
+        let mut claims = Vec::new();
+        for (name, child) in self.entries.lock().iter().filter(|(name, _)| **name != token.name) {
+            let domains = child.domains.iter();
+            let clashes =
+                domains.filter(|(it, _)| wanted.iter().any(|own| domains_overlap(own, it)));
+            claims.extend(clashes.map(|(domain, end)| (name.clone(), domain.clone(), *end)));
+        }
+        let state = self.cache.state();
+        for (child, domain, end) in claims {
+            // Most verifiers read no CRL, so revoking ends nothing if the key has leaked.
+            let counts = |it: &Record| {
+                it.certificate.not_after() <= end
+                    && state.authorities.find(it.authority).is_some_and(|ours| !ours.has_ended())
+                    && it.revocation.iter().all(|it| it.reason == RevocationReason::KeyCompromise)
+            };
+            if let Some(record) = self.intermediates_of(&child).await?.into_iter().find(counts) {
+                return Err(
+                    FamilyError::DomainInUse { child, domain, serial: record.serial }.into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The unexpired ones, revoked or not.
+    pub(super) async fn intermediates_of(&self, name: &str) -> Result<Vec<Record>, Error> {
+        let expires_after = Some(self.clock.now());
+        let query =
+            CertificateQuery { requester: Some(name.into()), expires_after, ..Default::default() };
+        let records = inventory::matching(&self.store, query);
+        records.try_filter(|it| future::ready(it.certificate.is_child())).try_collect().await
     }
 
     /// Takes up what other replicas were told.
@@ -106,9 +171,11 @@ impl Roster {
     }
 
     pub(in crate::ca) async fn load(&self) -> Result<(), Error> {
-        if !self.cache.tokens().tokens.live.iter().any(|it| it.role == Role::Subordinate) {
-            return Ok(());
-        }
+        let has_any = self.cache.tokens().tokens.live.iter().any(|it| it.role == Role::Subordinate);
+        if has_any { self.read_all().await } else { Ok(()) }
+    }
+
+    async fn read_all(&self) -> Result<(), Error> {
         for head in self.store.documents(PREFIX, self.clock.now(), usize::MAX).await? {
             let name = head.key.strip_prefix(PREFIX).unwrap_or_default();
             if self.entries.lock().get(name).is_some_and(|it| it.revision >= head.revision) {
@@ -136,17 +203,20 @@ impl Roster {
     /// What is known of this token's child, which may be nothing.
     pub(super) fn entry(&self, token: &Token) -> Child {
         let known = self.entries.lock().get(&token.name).cloned().unwrap_or_default();
-        match known.since == token.created_at {
-            true => known,
-            false => {
-                Child { since: token.created_at, revision: known.revision, ..Child::default() }
-            }
+        if known.since == token.created_at {
+            return known;
         }
+        let Child { leaked_under, domains, revision, .. } = known;
+        Child { since: token.created_at, leaked_under, domains, revision, ..Child::default() }
     }
 
     /// A child cannot change these at will, so it cannot have us write without pause.
     pub(super) fn is_worth_saving(&self, known: &Child, next: &Child) -> bool {
-        (next.generation, &next.jwt_keys) != (known.generation, &known.jwt_keys)
+        next.generation != known.generation
+            || next.jwt_keys != known.jwt_keys
+            || next.ca_id != known.ca_id
+            || next.shared_at != known.shared_at
+            || next.leaked_under != known.leaked_under
             || next.reported_at.duration_since(known.saved_at).abs() >= self.interval * SAVED_EVERY
     }
 
@@ -155,6 +225,10 @@ impl Roster {
         if entries.get(name).is_none_or(|known| known.revision <= child.revision) {
             entries.insert(name.into(), child);
         }
+    }
+
+    fn is_long_ago(&self, time: Timestamp) -> bool {
+        self.clock.now().duration_since(time) > self.interval * MISSED
     }
 
     async fn read(&self, name: &str) -> Result<Child, StoreError> {
@@ -166,6 +240,17 @@ impl Roster {
 }
 
 impl Child {
+    /// The same, once it has this intermediate.
+    pub(super) fn holding(&self, token: &Token, record: &Record) -> Self {
+        let mut next = Self { newest: record.serial.to_string(), ..self.clone() };
+        next.domains.retain(|_, end| record.issued_at < *end);
+        for host in token.uri_hosts() {
+            let end = next.domains.entry(host).or_default();
+            *end = record.certificate.not_after().max(*end);
+        }
+        next
+    }
+
     /// Its next revision, and the write that stores it.
     pub(super) fn saved(self, name: &str) -> (Self, DocumentWrite) {
         let next = Self { revision: self.revision + 1, saved_at: self.reported_at, ..self };

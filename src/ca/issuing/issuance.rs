@@ -16,7 +16,7 @@ use crate::{
         state::ATTEMPTS,
     },
     pki::{AuthorityId, BACKDATE, Content, Csr, Identity, KeyAlgorithm, Name, PrivateKey, Serial},
-    policy::{Caller, Grant, Policy, Principal, Refusal},
+    policy::{Caller, Grant, Policy, Principal, Refusal, Role, Token},
     rotation::{Authorities, Authority},
     store::{Action, Change, Record, StoreError},
 };
@@ -132,7 +132,7 @@ impl Issuance {
             let grant = self.grant(session, wanted?, order).await?;
             let ticket = self.admission.ticket(session, Expense::Certificates)?;
             let counted = self.admission.rates.count(caller).await?;
-            let issued = self.sign_and_record(caller, order, &grant, &ticket, operation).await;
+            let issued = self.sign_and_record(session, order, &grant, &ticket, operation).await;
             if let Some(counted) = counted {
                 counted.settle(issued.is_ok());
             }
@@ -145,6 +145,9 @@ impl Issuance {
     }
 
     fn wanted(&self, session: &Session, order: &Order) -> Result<Wanted, Error> {
+        if let Some(token) = &order.child {
+            return Ok(Wanted::Child(token.clone()));
+        }
         match &order.content {
             Some(content)
                 if !order
@@ -168,6 +171,10 @@ impl Issuance {
             Wanted::Verbatim(content) => {
                 Ok(self.policy.grant_verbatim(caller, content, order.lifetime))
             }
+            Wanted::Child(token) => {
+                let grant = self.policy.grant_child(caller, &token, order.lifetime);
+                grant.ok_or_else(|| Error::role_missing(caller, Role::Subordinate))
+            }
             Wanted::Identity(identity) => {
                 let entitled = session.entitled(&identity).await?;
                 let caller = entitled.as_ref().unwrap_or(caller);
@@ -182,12 +189,13 @@ impl Issuance {
 
     async fn sign_and_record(
         &self,
-        caller: &Caller,
+        session: &Session,
         order: &Order,
         grant: &Grant,
         ticket: &Ticket<'_>,
         operation: Operation,
     ) -> Result<Issued, Error> {
+        let caller = session.caller();
         let generated;
         let (public_key, key) = match &order.key {
             KeySource::Csr(csr) => (csr.public_key(), None),
@@ -199,6 +207,11 @@ impl Issuance {
         };
         for _ in 0..ATTEMPTS {
             let state = self.renewals.cache.state();
+            // After the roots are read, so that a child that was cut off for a leak can get nothing
+            // under the root that replaces the leaked one.
+            if order.child.is_some() {
+                session.check().await?;
+            }
             let mut record = self
                 .signing
                 .granted(&state, grant, public_key, &order.issuer, order.not_after)
@@ -239,6 +252,7 @@ enum Wanted {
     Identity(Identity),
     /// From an issuer apart from our bundle.
     Verbatim(Arc<Content>),
+    Child(Arc<Token>),
 }
 
 fn audited_names(wanted: &Result<Wanted, Error>, order: &Order) -> Vec<Name> {

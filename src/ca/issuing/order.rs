@@ -8,7 +8,7 @@ use crate::{
         BACKDATE, Certificate, Content, Csr, CsrNameError, Identity, KeyAlgorithm, Name, NameError,
         Names, PublicKey, Serial, Subject, Uri, Usages,
     },
-    policy::{Policy, Principal, Refusal},
+    policy::{Policy, Principal, Refusal, Token},
     store::{DocumentWrite, Record},
 };
 
@@ -25,6 +25,8 @@ pub struct Order {
     pub spiffe: bool,
     /// All that was asked for field by field. Only an issuer apart from our bundle signs it as it is.
     pub content: Option<Arc<Content>>,
+    /// If set, it is for the intermediate of this token's child, and the token says all.
+    pub child: Option<Arc<Token>>,
     pub key: KeySource,
     pub issuer: Issuer,
     pub lifetime: Option<SignedDuration>,
@@ -62,6 +64,7 @@ impl Order {
             usages: Usages::Server,
             spiffe: false,
             content: None,
+            child: None,
             key,
             issuer: Issuer::Ours,
             lifetime: None,

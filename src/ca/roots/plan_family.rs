@@ -2,11 +2,9 @@
 
 use super::Rotation;
 use crate::{
-    ca::family::Roster,
+    ca::family::{NAMED, Roster},
     rotation::{Authority, Phase},
 };
-
-const NAMED: usize = 10;
 
 impl Rotation {
     /// Each child counts as one target.

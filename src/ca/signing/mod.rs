@@ -1,6 +1,5 @@
 //! Everything that is signed. No other part holds the signer.
 
-mod child;
 mod issuer;
 mod jwt;
 mod status;
@@ -19,7 +18,7 @@ use crate::{
         IssuerUrls, Limits, PrivateKey, PublicKey, Revoked, Serial, Subject, Trial, Unsigned, Uri,
         check_content,
     },
-    policy::Grant,
+    policy::{Form, Grant},
     rotation::{Authorities, Authority, Objection, SigningRequest},
     store::{Record, Roots, StoreError},
 };
@@ -86,20 +85,24 @@ impl Signing {
         let not_before = whole_second(now) - BACKDATE;
         // cert-manager's issuers give a validity of exactly the lifetime.
         let start = if matches!(issuer, Issuer::Ours) { not_before + BACKDATE } else { not_before };
-        let not_after = signer.validity.end.min(start + profile.lifetime);
+        let not_after = start.checked_add(profile.lifetime).unwrap_or(Timestamp::MAX);
+        let not_after = not_after.min(signer.validity.end);
         let not_after = not_after.min(latest_end.unwrap_or(not_after));
         let serial = Serial::generate(now)?;
         let instance = Instance { serial, key, not_before, not_after };
-        let certificate = match (grant.verbatim(), signer.path.first().copied(), &*signer.key) {
-            (Some(content), ca, KeyHandle::Software(key)) => {
+        let certificate = match (grant.form(), signer.path.first().copied(), &*signer.key) {
+            (Form::Verbatim(content), ca, KeyHandle::Software(key)) => {
                 let hash = Hash::for_rsa(key.public_key());
                 let unsigned = Unsigned::custom(ca, content, &signer.urls, &instance, hash)?;
                 let signature = key.sign_with_hash(hash, unsigned.content())?;
                 unsigned.into_certificate(&signature)?
             }
-            (None, Some(ca), key) => {
+            (Form::Leaf, Some(ca), key) => {
                 let unsigned = Unsigned::leaf(ca, &profile.identity, &signer.urls, &instance)?;
                 self.certificate(key, unsigned).await?
+            }
+            (Form::Child(child), Some(ca), key) => {
+                self.certificate(key, Unsigned::child(ca, child, &signer.urls, &instance)?).await?
             }
             _ => return Err(CryptoError.into()),
         };
@@ -306,20 +309,23 @@ fn check(
     ours: &Authorities,
     now: Timestamp,
 ) -> Result<(), Error> {
-    // The issuer may have been imported, or dropped, since the grant was made.
-    if issuer.is_bound_by_policy(ours)? && grant.verbatim().is_some() {
-        return Err(StoreError::Stale.into());
-    }
-    if let Some(content) = grant.verbatim() {
-        check_content(&signer.path, content)?;
-    }
-    if !grant.verbatim().is_some_and(|content| content.is_ca) {
-        if ours.find(key.id().into()).is_some() {
-            return Err(Error::KeyIsAuthority);
+    let is_bound = issuer.is_bound_by_policy(ours)?;
+    let is_ca = match grant.form() {
+        Form::Leaf => false,
+        // The issuer may have been imported, or dropped, since the grant was made.
+        Form::Verbatim(_) if is_bound => return Err(StoreError::Stale.into()),
+        Form::Verbatim(content) => check_content(&signer.path, content).map(|()| content.is_ca)?,
+        // Chains are one longer under an authority that has children, which a rotation must know.
+        Form::Child(_) if !ours.family.signers.contains(&signer.id) => {
+            return Err(StoreError::Stale.into());
         }
-        if let Some(objection) = Objection::of(&signer.path, &grant.profile().identity) {
-            return Err(objection.into());
-        }
+        Form::Child(child) => check_content(&signer.path, &child.content()?).map(|()| true)?,
+    };
+    if (is_bound || !is_ca) && ours.find(key.id().into()).is_some() {
+        return Err(Error::KeyIsAuthority);
+    }
+    if !is_ca && let Some(objection) = Objection::of(&signer.path, &grant.profile().identity) {
+        return Err(objection.into());
     }
     let Range { start, end } = signer.validity;
     let is_early = start > now + BACKDATE.min(grant.profile().lifetime);

@@ -17,7 +17,10 @@ use crate::{
     api::JOIN_SECRET_PREFIX,
     ca::{
         Admission, Clock, Error, FamilyError, Operation, Session, Settings, StateCache,
-        admission::SECRET_PREFIX, family::token_warnings, journal::event, state::ATTEMPTS,
+        admission::SECRET_PREFIX,
+        family::{Roster, token_warnings},
+        journal::event,
+        state::ATTEMPTS,
     },
     pki::{format_duration, random, sha256},
     policy::{BindingKey, Join, Method, PatternKind, Refusal, Rights, Role, Token, TokenId},
@@ -29,6 +32,7 @@ pub struct Tokens {
     pub(super) admission: Arc<Admission>,
     pub(super) cache: Arc<StateCache>,
     pub(super) admin: AdminToken,
+    pub(super) roster: Arc<Roster>,
     pub(super) settings: Arc<Settings>,
     pub(super) clock: Clock,
 }
@@ -58,7 +62,7 @@ impl Tokens {
                 Method::Oidc(_) => Zeroizing::default(),
             };
             new.settings.apply(&mut token, now)?;
-            self.check_child(&token)?;
+            self.check_child(&token).await?;
             let action = Operation::CreateToken.action();
             let events = vec![event(now, session.caller(), action, &token.name, describe(&token))];
             self.cache.commit(Change::new(Action::AddToken(token.clone()), events)).await?;
@@ -78,8 +82,7 @@ impl Tokens {
         let mut before = Vec::new();
         let token = self.revise(session, Operation::UpdateToken, name, |token, now| {
             before = claims(token);
-            update.apply(token, now)?;
-            self.check_child(token).map(|()| describe(token))
+            update.apply(token, now).map(|()| describe(token))
         });
         let token = token.await?;
         let after = claims(&token);
@@ -147,7 +150,7 @@ impl Tokens {
         Ok(find())
     }
 
-    fn check_child(&self, token: &Token) -> Result<(), Error> {
+    async fn check_child(&self, token: &Token) -> Result<(), Error> {
         let is_child = token.role == Role::Subordinate;
         if is_child && self.settings.has_parent {
             return Err(FamilyError::Grandchildren.into());
@@ -155,7 +158,8 @@ impl Tokens {
         if is_child && !self.cache.state().authorities.active().has_room_for(1) {
             return Err(ChangeError::NoRoomForChildren.into());
         }
-        Ok(self.settings.policy.check_child(token, &self.cache.tokens().tokens.live)?)
+        self.settings.policy.check_child(token, &self.cache.tokens().tokens.live)?;
+        if is_child { self.roster.check_former_domains(token).await } else { Ok(()) }
     }
 
     async fn has_certificates(&self, name: &str) -> Result<bool, Error> {
@@ -219,6 +223,9 @@ impl Tokens {
                 let stored = stored.ok_or(StoreError::NoSuchToken)?;
                 let mut token = Token { revision: stored.revision + 1, ..stored.clone() };
                 let reason = edit(&mut token, now)?;
+                if operation == Operation::UpdateToken {
+                    self.check_child(&token).await?;
+                }
                 let events = vec![event(now, session.caller(), operation.action(), name, reason)];
                 let action = Action::ReviseToken { token: token.clone(), replaces: stored.id() };
                 match self.cache.commit(Change::new(action, events)).await {

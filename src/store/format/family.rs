@@ -34,9 +34,13 @@ struct Parent {
     anchor: String,
     taken_in: u64,
     taken_at: Instant,
+    #[serde(default)]
+    restored_at: Option<Instant>,
 }
 
-impl Stored for Parent {}
+impl Stored for Parent {
+    const VERSION: u8 = 2;
+}
 
 impl Family {
     /// `None` for a CA that stands alone.
@@ -81,6 +85,7 @@ impl Parent {
             anchor: parent.anchor.clone(),
             taken_in: parent.taken_in,
             taken_at: Instant(parent.taken_at),
+            restored_at: parent.restored_at.map(Instant),
         }
     }
 
@@ -103,6 +108,7 @@ impl Parent {
             anchor: self.anchor,
             taken_in: self.taken_in,
             taken_at: self.taken_at.0,
+            restored_at: self.restored_at.map(|it| it.0),
         })
     }
 }

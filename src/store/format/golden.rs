@@ -171,14 +171,20 @@ fn authorities_keep_their_encodings() {
                 "published_at": "1970-01-01T00:00:02Z", "key": "Ag==", "key_uri": "u"}],
             "family": null}),
     );
+    let parent = "0163 02 010101 01010102 01016e 010175 010173 01 010164 0161 03 0200";
+    let rest = "01 08aaaaaaaaaaaaaaaa 01 0164 010103";
+    let family = json!({"signers": ["aaaaaaaaaaaaaaaa"], "jwt_keys": [["d", ["Aw=="]]],
+        "parent": {"ca_id": "c", "generation": 2, "roots": ["AQ=="], "bridges": [["Ag=="]],
+            "names": ["n"], "uris": ["u"], "subjects": ["s"], "client_auth": true,
+            "trust_domain": "d", "anchor": "a", "taken_in": 3,
+            "taken_at": "1970-01-01T00:00:01Z", "restored_at": null}});
     pin::<family::Family>(
-        &["01 01 1d 01 0163 02 010101 01010102 01016e 010175 010173 01 010164 0161 03 0200
-            01 08aaaaaaaaaaaaaaaa 01 0164 010103"],
-        &json!({"signers": ["aaaaaaaaaaaaaaaa"], "jwt_keys": [["d", ["Aw=="]]],
-            "parent": {"ca_id": "c", "generation": 2, "roots": ["AQ=="], "bridges": [["Ag=="]],
-                "names": ["n"], "uris": ["u"], "subjects": ["s"], "client_auth": true,
-                "trust_domain": "d", "anchor": "a", "taken_in": 3,
-                "taken_at": "1970-01-01T00:00:01Z"}}),
+        &[&format!("01 01 1d 01 {parent} {rest}"), &format!("01 01 1e 02 {parent} 00 {rest}")],
+        &family,
+    );
+    pin::<family::Family>(
+        &[&format!("01 01 20 02 {parent} 01 0400 {rest}")],
+        &with(family, json!({"parent": {"restored_at": "1970-01-01T00:00:02Z"}})),
     );
     pin::<timeline::Timeline>(
         &["01 0400 01 0200 06"],

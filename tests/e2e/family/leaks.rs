@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{relay::Relay, *};
 use crate::{
     certificates::workshop::{CA, Workshop},
-    harness::Process,
+    harness::{Process, Run, tool},
     socket::{agent, with_client},
 };
 
@@ -117,20 +117,39 @@ assert bundle(spiffe.TrustDomain('eu.test')).x509_authorities";
 }
 
 #[test]
-fn a_leak_reaches_a_child_that_is_ahead_of_its_restored_parent() {
+fn a_child_that_reports_its_own_leak_is_a_problem_at_the_parent_until_the_root_is_replaced() {
+    let parent = Service::start(&[BRISK]);
+    let eu = child(&parent, "eu", "--allow-uri spiffe://eu.test/*");
+    says(cli(&eu, "rotate --compromised --yes").ok(), "--compromised-subordinate");
+    let advice = "service-ca rotate --compromised-subordinate eu";
+    until_status(&parent, "problems", advice);
+    says(cli(&parent, "list --requester eu -o json").ok(), "KEY_COMPROMISE");
+
+    // That it is revoked frees nothing, since the thief's leaves still verify.
+    cli(&parent, "token update eu --allow-uri spiffe://other.test/*").ok();
+    let heir = "token create us --role subordinate --allow us.test --allow-uri spiffe://eu.test/*";
+    says(cli(&parent, heir).failure(), advice);
+    cli(&parent, "rotate --compromised-subordinate eu --yes").ok();
+    cli(&parent, heir).ok();
+    eventually("the parent has nothing left to do", || cli(&parent, "status").result());
+}
+
+#[test]
+fn a_leak_reaches_a_child_whose_parent_went_back_unnoticed() {
     let mut parent = Service::start(&["--propagation-delay=1h"]);
     let eu = child(&parent, "eu", "");
-    write(&parent, "pass", "a passphrase");
-    cli(&parent, "backup --out ca.backup --passphrase-file pass").ok();
+    parent.terminate();
+    let snapshot = parent.dir().join("snapshot");
+    tool("cp").arg("-a").arg(parent.data_dir()).arg(&snapshot).run().ok();
+    parent.restart();
     for line in ["rotate", "rotate --abort", "rotate", "rotate --abort"] {
         cli(&parent, line).ok();
     }
-    let ahead = status(&parent)["generation"].take();
-    eventually("the child is as far", || status(&parent)["children"][0]["generation"] == ahead);
+    until_reported(&parent);
 
     parent.terminate();
     fs::remove_dir_all(parent.data_dir()).unwrap();
-    parent.cli(&["restore", "ca.backup", "--passphrase-file=pass"]).ok();
+    fs::rename(snapshot, parent.data_dir()).unwrap();
     parent.restart();
     until_status(&eu, "warnings", "generation");
     let leaked = parent.bundle();

@@ -136,6 +136,56 @@ fn a_running_ca_becomes_a_child_by_an_ordinary_rotation_and_can_leave_again() {
 }
 
 #[test]
+fn the_children_of_a_restored_parent_follow_it_back_and_keep_their_leaves() {
+    let mut parent = Service::start(&[BRISK]);
+    let eu = child(&parent, "eu", "");
+    write(&parent, "pass", "a passphrase");
+    cli(&parent, "backup --out ca.backup --passphrase-file pass").ok();
+    cli(&parent, "rotate --wait").ok();
+    until_following(&eu, &parent);
+    cli(&eu, "issue web.eu.test --out lost").ok();
+
+    parent.terminate();
+    fs::remove_dir_all(parent.data_dir()).unwrap();
+    parent.cli(&["restore", "ca.backup", "--passphrase-file=pass"]).ok();
+    parent.restart();
+    until_following(&eu, &parent);
+    assert!(is_accepted(&eu, "lost", &eu), "its chain leads to the root in the backup");
+    cli(&parent, "rotate --wait").ok();
+    until_following(&eu, &parent);
+    until_reported(&parent);
+}
+
+#[test]
+fn a_token_speaks_for_one_ca_at_a_time() {
+    let parent = Service::start(&[BRISK]);
+    let mut eu = child(&parent, "eu", "");
+    until_reported(&parent);
+    let with_its_token = || {
+        let builder = Service::builder().args(child_flags(&parent, parent.address()));
+        fs::write(builder.dir().join("parent.token"), read(&eu, "parent.token")).unwrap();
+        builder
+    };
+    let refusal = "another CA uses this token";
+    let successor = with_its_token().spawn();
+    successor.wait_for_log(refusal);
+
+    // A new install takes the place of one that is gone, which cannot come back beside it.
+    eu.terminate();
+    successor.wait_ready();
+    until_reported(&parent);
+    eu.restart();
+    until_status(&parent, "problems", "two CAs use the token of the child eu");
+    cli(&parent, "rotate --wait").ok();
+    until_following(&successor, &parent);
+    eventually("the first is told why", || cli(&eu, "status").stdout.contains(refusal));
+    assert_eq!(eu.get("/ca.crt").body, parent.bundle(), "it still learns what to trust");
+
+    eu.terminate();
+    eventually("that has ended", || cli(&parent, "status").result());
+}
+
+#[test]
 fn the_replicas_of_a_parent_and_of_a_child_act_as_one() {
     let databases = [Database::start(), Database::start()];
     let parents = [(); 2].map(|()| replica(&databases[0]).arg(BRISK).start());

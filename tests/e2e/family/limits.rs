@@ -107,6 +107,35 @@ fn only_a_subordinates_token_gets_a_ca_and_its_patterns_bind_whoever_has_the_key
 }
 
 #[test]
+fn a_trust_domain_passes_to_another_child_only_once_no_intermediate_covers_it() {
+    let mut parent = Service::start(&[]);
+    let shop = Workshop::new();
+    let create = |parent: &Service, name: &str, domain: &str| {
+        let rights = format!("--allow a.test --allow-uri spiffe://{domain}/*");
+        cli(parent, &format!("token create {name} --role subordinate {rights}"))
+    };
+    certify(&parent, &create(&parent, "eu", "eu.test").ok(), &shop);
+    cli(&parent, "token delete eu").ok();
+    parent.restart();
+    let refusal = "the child eu can still vouch for eu.test";
+    for domain in ["eu.test", "west.eu.test"] {
+        says(create(&parent, "us", domain).failure(), refusal);
+    }
+    create(&parent, "us", "us.test").ok();
+    let take_over = "token update us --allow-uri spiffe://eu.test/*";
+    says(cli(&parent, take_over).failure(), refusal);
+
+    // Its own name may have it again, and moving on to another domain frees nothing.
+    let secret = create(&parent, "eu", "eu.test").ok();
+    cli(&parent, "token update eu --allow-uri spiffe://new.test/*").ok();
+    let first = shop.run("openssl x509 -in child.crt -noout -serial").replace("serial=", "");
+    says(cli(&parent, take_over).failure(), refusal);
+    cli(&parent, &format!("revoke {first}")).ok();
+    cli(&parent, take_over).ok();
+    certify(&parent, &secret, &shop);
+}
+
+#[test]
 fn a_child_obeys_the_patterns_that_x509_cannot_express_and_follows_a_change_of_them() {
     let parent = Service::start(&[BRISK]);
     let rights = "--allow db.test --allow-uri spiffe://eu.test/shop/* --allow-subject CN=*,O=shop";

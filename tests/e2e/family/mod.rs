@@ -92,3 +92,12 @@ fn is_accepted(holder: &Service, folder: &str, verifier: &Service) -> bool {
     write(holder, "theirs.crt", verifier.get("/ca.crt").body);
     verifies(holder, folder, "theirs.crt")
 }
+
+/// Waits until the parent's only child has reported its newest bundle.
+#[track_caller]
+fn until_reported(parent: &Service) {
+    eventually("the child is as far", || {
+        let status = status(parent);
+        status["children"][0]["generation"] == status["generation"]
+    });
+}
