@@ -16,6 +16,7 @@ use crate::{
         renewal::{PATIENCE, pause, unusable},
         trust::Learnt,
     },
+    rotation::AuthorityState,
     wire::family,
 };
 
@@ -94,8 +95,9 @@ impl Uplink {
     fn recall_roots(&self, ca: &Ca) {
         let state = ca.cache.state();
         let Some(parent) = &state.authorities.family.parent else { return };
-        let ended = state.authorities.list.iter().filter(|it| it.has_ended());
-        let dropped = ended.map(|it| &it.certificate).filter(|it| !parent.roots.contains(it));
+        // The operator can bring back a root that has only retired, as a restored parent may need.
+        let leaked = state.authorities.in_state(AuthorityState::Compromised);
+        let dropped = leaked.map(|it| &it.certificate).filter(|it| !parent.roots.contains(it));
         self.0.trust().resume(Learnt::kept(parent.roots.clone(), parent.anchor.clone(), dropped));
     }
 }

@@ -165,7 +165,7 @@ pub enum Error {
     #[error(
         "the issuer has expired or leaked, and nothing is issued until the next is given: beside \
          the server, run `service-ca csr`, have the request signed, and run `service-ca import`. \
-         A child gets it from its parent by itself"
+         A child gets it from its parent, after a leak of its own only with a new token"
     )]
     AwaitingIssuer,
     #[error("a trust-only root takes no key")]

@@ -147,6 +147,8 @@ pub fn domains_overlap(one: &str, other: &str) -> bool {
     let is_within = |inner: &str, outer| {
         inner.strip_suffix(outer).is_some_and(|head| head.is_empty() || head.ends_with('.'))
     };
+    // Java takes a host with a dot at its end for the same.
+    let [one, other] = [one, other].map(|it| it.trim_end_matches('.'));
     is_within(one, other) || is_within(other, one)
 }
 

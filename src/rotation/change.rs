@@ -211,8 +211,8 @@ pub enum ChangeError {
     #[error("a limit on the path's length leaves no room for the intermediate of a child")]
     NoRoomForChildren,
     #[error(
-        "the parent's bundle is generation {said}, and {held} is held already: the parent lags \
-         behind its replicas, or its store was put back without `restore`"
+        "the parent's bundle of generation {said} is older than that of {held}, which is held \
+         already: the parent lags behind its replicas, or its store was put back without `restore`"
     )]
     ParentBehind { said: u64, held: u64 },
     #[error("the bundle would be larger than {} KiB", MAX_BUNDLE_BYTES / 1024)]

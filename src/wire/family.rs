@@ -23,8 +23,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 pub fn request(Question { report, csr, held }: Question) -> api::SyncSubordinateRequest {
     api::SyncSubordinateRequest {
         own_id: report.own_id,
-        ca_id: report.ca_id,
-        restored_at: report.restored_at.and_then(instant),
+        bundle_sha256: report.bundle_sha256,
         generation: report.generation,
         issues_until: report.issues_until.and_then(instant),
         whole_until: report.whole_until.and_then(instant),
@@ -56,8 +55,7 @@ pub fn question(request: api::SyncSubordinateRequest) -> Result<Question, Status
     Ok(Question {
         report: Report {
             own_id: request.own_id,
-            ca_id: request.ca_id,
-            restored_at: parse::instant("restored_at", request.restored_at)?,
+            bundle_sha256: request.bundle_sha256,
             generation: request.generation,
             issues_until: parse::instant("issues_until", request.issues_until)?,
             whole_until: parse::instant("whole_until", request.whole_until)?,

@@ -18,7 +18,7 @@ use tonic::Request;
 
 use crate::{
     Bench,
-    harness::Service,
+    harness::{Service, sha256_hex},
     load::to_pem,
     machine::peak_memory,
     report::{figure, judged},
@@ -121,7 +121,7 @@ async fn follow(service: &Service, secret: &str, progress: &RefCell<Progress>) {
         }
         let reply = client.sync_subordinate(request).await.unwrap().into_inner();
         let has_news = reply.generation != report.generation || reply.issuer_pem != issuer;
-        report.ca_id = reply.ca_id;
+        report.bundle_sha256 = sha256_hex(&reply.bundle_pem);
         report.generation = reply.generation;
         report.crls_version = reply.crls_version;
         report.jwt_version = reply.jwt_version;

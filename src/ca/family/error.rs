@@ -26,11 +26,16 @@ pub enum FamilyError {
     )]
     TokenInUse,
     #[error(
-        "the child {child} can still vouch for {domain}. If the key of its intermediate is \
-         destroyed, run `service-ca revoke {serial}`, and if not, `service-ca rotate \
+        "the child {child} can still vouch for {domain}. If the keys of its intermediates are \
+         destroyed, run `service-ca revoke --requester {child}`, and if not, `service-ca rotate \
          --compromised-subordinate {child}`"
     )]
-    DomainInUse { child: String, domain: String, serial: crate::pki::Serial },
+    DomainInUse { child: String, domain: String },
+    #[error(
+        "the leaked key of the child {child} can still vouch for {domain}: run `service-ca rotate \
+         --compromised-subordinate {child}`"
+    )]
+    DomainLeaked { child: String, domain: String },
     /// The parent's refusal, or why it was not reached.
     #[error("{0}")]
     Link(String),

@@ -22,10 +22,9 @@ pub struct Question {
 pub struct Report {
     /// Its own `ca_id`. Empty until it has its first intermediate.
     pub own_id: String,
-    /// With `restored_at`, the parent that `generation` belongs to.
-    pub ca_id: String,
-    pub restored_at: Option<Timestamp>,
-    /// Zero until all its targets hold the last bundle that it was sent.
+    /// Of the last bundle that it was sent.
+    pub bundle_sha256: String,
+    /// Zero until all its targets hold that.
     pub generation: u64,
     pub issues_until: Option<Timestamp>,
     /// From then on, its longest leaves are cut short.

@@ -60,8 +60,12 @@ impl FamilyStatus {
         policy: &Policy,
         now: Timestamp,
     ) {
-        let is_trusted = |id: &String| id.parse().is_ok_and(|id| ours.trusts(id));
-        let mut leaked = Vec::new();
+        let leaked = roster.leaked(ours).into_iter().map(|name| {
+            format!(
+                "the child {name} says that its key has leaked, and every other cluster still \
+                 trusts it: run `service-ca rotate --compromised-subordinate {name}`"
+            )
+        });
         let mut shared = Vec::new();
         let mut ending = Vec::new();
         let mut away = Vec::new();
@@ -75,12 +79,6 @@ impl FamilyStatus {
             } else if is_away {
                 let since = child.reported_at;
                 away.push(format!("the child {name} has not reported since {since:.0}{outlook}"));
-            }
-            if child.leaked_under.iter().any(is_trusted) {
-                leaked.push(format!(
-                    "the child {name} says that its key has leaked, and every other cluster still \
-                     trusts it: run `service-ca rotate --compromised-subordinate {name}`"
-                ));
             }
             if roster.is_shared(child) {
                 shared.push(format!(
@@ -99,7 +97,7 @@ impl FamilyStatus {
             let last = child.clone();
             self.children.push(ChildStatus { name: name.clone(), trust_domain, is_away, last });
         });
-        self.problems.extend([leaked, shared, ending].into_iter().flat_map(first_of));
+        self.problems.extend([leaked.collect(), shared, ending].into_iter().flat_map(first_of));
         self.warnings.extend(first_of(away).chain(first_of(forging)));
     }
 

@@ -13,7 +13,7 @@ use crate::{
         roots::{Draft, Edit, Editor, Rotations, check_endpoint},
         state::rights_of,
     },
-    pki::{Crl, chain_pem},
+    pki::{Bundle, Crl, chain_pem},
     policy::{Caller, Principal},
     rotation::{Authorities, Authority, AuthorityState, JwtKeys, SigningRequest, Targets},
 };
@@ -145,7 +145,7 @@ impl Follower {
         let published = planner.reports.best_known().await;
         let targets = Targets::of(published.as_ref(), settings.clustered);
         let now = editor.clock.now();
-        let parent = ours.family.parent.as_ref();
+        let roots = ours.family.parent.as_ref().map(|parent| Bundle::new(parent.roots.clone()));
         let newest = ours.newest_from_parent();
         let serials = |is_wanted: &dyn Fn(&Authority) -> bool| {
             let all = ours.list.iter().rev().filter(|it| is_wanted(it)).map(|it| &it.certificate);
@@ -156,8 +156,7 @@ impl Follower {
         jwt_keys.drain(..jwt_keys.len().saturating_sub(Report::MAX_ITEMS));
         Report {
             own_id: ours.ca_id.clone(),
-            ca_id: parent.map(|it| it.ca_id.clone()).unwrap_or_default(),
-            restored_at: parent.and_then(|it| it.restored_at),
+            bundle_sha256: roots.map(|it| it.sha256().into()).unwrap_or_default(),
             generation: ours.held_generation(targets).unwrap_or(0),
             issues_until: newest.map(Authority::not_after),
             whole_until: newest.and_then(|it| it.whole_until(settings.policy.max_lifetime)),

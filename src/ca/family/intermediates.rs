@@ -47,7 +47,12 @@ impl Children {
             if let Some(intermediate) = self.signed_lately(&state, &known, &profile, csr).await? {
                 return Ok((token, profile, Next::Repeat(intermediate)));
             }
-            let child = self.after(report, &known)?;
+            let child = self.after(report, &known);
+            if child.is_err() {
+                // So that the status shows the second CA.
+                let _ = self.take_report(session, &token, report).await;
+            }
+            let child = child?;
             self.make_way_for(&token).await?;
             Ok((token, profile, Next::Sign(child.into())))
         };

@@ -70,7 +70,7 @@ impl Children {
     }
 
     /// Those that are still to be dropped. After a restore, any signer may be among them.
-    fn signers_of(&self, records: &[Record]) -> BTreeSet<AuthorityId> {
+    pub(super) fn signers_of(&self, records: &[Record]) -> BTreeSet<AuthorityId> {
         let Rotations { editor, settings, .. } = &self.rotations;
         let state = editor.cache.state();
         let now = editor.clock.now();

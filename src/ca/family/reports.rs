@@ -2,10 +2,10 @@
 
 use super::{Children, FamilyError, Report, roster::Child};
 use crate::{
-    ca::{Error, Session, roots::Editor, state::ATTEMPTS},
+    ca::{Error, Session, admission::Expense, roots::Editor, state::ATTEMPTS},
     pki::{AuthorityId, RevocationReason, Serial},
-    policy::Token,
-    store::{Change, StoreError},
+    policy::{Caller, Token},
+    store::{Change, Record, StoreError},
 };
 
 impl Children {
@@ -19,15 +19,24 @@ impl Children {
             let known = self.roster.entry(token);
             let mut next =
                 self.after(report, &known).unwrap_or_else(|_| self.roster.shared(&known));
-            self.release(session, report, &mut next).await;
+            // After a failure, the next report tries again.
+            let _ = self.release(session.caller(), report, &mut next).await;
             if !self.roster.is_worth_saving(&known, &next) {
                 self.roster.keep(&token.name, next);
                 return Ok(());
             }
-            let (next, write) = next.saved(&token.name);
-            match self.revocations.journal.commit(Change::of_documents(vec![write])).await {
-                Err(StoreError::Conflict) => self.roster.reload(&token.name).await?,
-                outcome => return Ok(outcome.map(|()| self.roster.keep(&token.name, next))?),
+            let (saved, write) = next.clone().saved(&token.name);
+            let commit = async {
+                let ticket = self.rotations.admission.ticket(session, Expense::Documents)?;
+                Ok(ticket.commit(Change::of_documents(vec![write])).await?)
+            };
+            match commit.await {
+                Err(Error::Store(StoreError::Conflict)) => self.roster.reload(&token.name).await?,
+                outcome => {
+                    // A child is not away because its reports cannot be stored.
+                    self.roster.keep(&token.name, if outcome.is_ok() { saved } else { next });
+                    return outcome;
+                }
             }
         }
         Err(StoreError::Conflict.into())
@@ -40,19 +49,13 @@ impl Children {
         let now = clock.now();
         let mut next = known.clone();
         if report.own_id != known.ca_id {
-            if !known.ca_id.is_empty() && !self.roster.is_away(known) {
-                return Err(FamilyError::TokenInUse);
-            }
-            next.ca_id.clone_from(&report.own_id);
-            next.generation = 0;
+            next = self.roster.taken_over(known, &report.own_id).ok_or(FamilyError::TokenInUse)?;
         }
         next.reported_at = now;
-        // A late report lowers nothing, and none can speak for a bundle that is yet to come.
-        if report.ca_id == state.authorities.ca_id
-            && report.restored_at == state.gap.map(|gap| gap.at)
-            && report.generation <= state.authorities.generation
-        {
-            next.generation = next.generation.max(report.generation);
+        // Only a report on today's bundle counts, since a store that went back repeats generations.
+        let generation = state.authorities.generation;
+        if report.generation == generation && report.bundle_sha256 == state.bundle.sha256() {
+            next.generation = generation;
         }
         if report.issues_until.is_some() {
             next.issues_until = report.issues_until;
@@ -68,37 +71,41 @@ impl Children {
     }
 
     /// Revokes the intermediates that a child has given up, so that they keep no root from retiring.
-    /// After a failure, the next report tries again.
-    async fn release(&self, session: &Session, report: &Report, child: &mut Child) {
+    async fn release(
+        &self,
+        caller: &Caller,
+        report: &Report,
+        child: &mut Child,
+    ) -> Result<(), Error> {
         let given_up = report.leaked.iter().chain(&report.ended);
         let given_up = Vec::from_iter(given_up.map(Serial::to_string));
-        if given_up != child.ended
-            && let Ok(signers) =
-                self.revoke(session, &report.leaked, RevocationReason::KeyCompromise).await
-        {
-            child.leaked_under.extend(signers.iter().map(AuthorityId::to_string));
-            if self.revoke(session, &report.ended, RevocationReason::Superseded).await.is_ok() {
-                child.ended = given_up;
-            }
+        if given_up == child.ended {
+            return Ok(());
         }
-    }
-
-    /// Passes over what is not the caller's, and gives the signers of the rest.
-    async fn revoke(
-        &self,
-        session: &Session,
-        serials: &[Serial],
-        reason: RevocationReason,
-    ) -> Result<Vec<AuthorityId>, Error> {
-        let caller = session.caller();
-        let mut signers = Vec::new();
-        for serial in serials {
-            let record = self.revocations.journal.store.certificate(*serial).await?;
-            if let Some(record) = record.filter(|it| caller.holds(&it.holder(), it.issued_at)) {
-                signers.push(record.authority);
+        let leaked = self.records_of(caller, &report.leaked).await?;
+        if !report.leaked.is_empty() {
+            child.leaked_under.extend(self.signers_of(&leaked).iter().map(AuthorityId::to_string));
+        }
+        let ended = self.records_of(caller, &report.ended).await?;
+        for (records, reason) in
+            [(leaked, RevocationReason::KeyCompromise), (ended, RevocationReason::Superseded)]
+        {
+            for record in records {
                 self.revocations.record(caller, record, reason, false).await?;
             }
         }
-        self.rotations.editor.cache.refresh().await.map(|()| signers)
+        child.ended = given_up;
+        self.rotations.editor.cache.refresh().await
+    }
+
+    /// Those that are intermediates of the caller's name. It may have got them with an earlier token.
+    async fn records_of(&self, caller: &Caller, serials: &[Serial]) -> Result<Vec<Record>, Error> {
+        let is_own = |it: &Record| it.holder() == caller.principal && it.certificate.is_child();
+        let mut records = Vec::new();
+        for serial in serials {
+            records
+                .extend(self.revocations.journal.store.certificate(*serial).await?.filter(is_own));
+        }
+        Ok(records)
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     ca::{Clock, Error, StateCache, inventory},
     pki::RevocationReason,
     policy::{Role, Token, domains_overlap},
-    rotation::{Authority, Schedule},
+    rotation::{Authorities, Authority, Schedule},
     store::{CertificateQuery, DocumentWrite, Record, Store, StoreError},
 };
 
@@ -31,6 +31,7 @@ pub struct Roster {
     clock: Clock,
     /// Between a child's reports. Keys and cross-certificates spread well within the propagation delay.
     pub(super) interval: SignedDuration,
+    started_at: Timestamp,
     entries: Mutex<BTreeMap<String, Child>>,
 }
 
@@ -74,7 +75,7 @@ impl Roster {
     ) -> Self {
         let interval =
             SignedDuration::from_secs((schedule.propagation_delay.as_secs() / 4).clamp(1, 10));
-        Self { store, cache, clock, interval, entries: Mutex::default() }
+        Self { store, cache, started_at: clock.now(), clock, interval, entries: Mutex::default() }
     }
 
     /// Calls `visit` for each child that has reported and is not cut off, by name.
@@ -116,6 +117,23 @@ impl Roster {
         self.is_long_ago(child.reported_at)
     }
 
+    /// The same child as the CA `ca_id`, unless the one before may still be there. No child could
+    /// report while this CA was stopped.
+    pub(super) fn taken_over(&self, known: &Child, ca_id: &str) -> Option<Child> {
+        let is_free =
+            known.ca_id.is_empty() || (self.is_away(known) && self.is_long_ago(self.started_at));
+        let shared_at = Timestamp::default();
+        is_free.then(|| Child { ca_id: ca_id.into(), generation: 0, shared_at, ..known.clone() })
+    }
+
+    /// Those that have reported a leak that has not ended, whether or not they still have a token.
+    pub(super) fn leaked(&self, ours: &Authorities) -> Vec<String> {
+        let is_trusted = |id: &String| id.parse().is_ok_and(|id| ours.trusts(id));
+        let entries = self.entries.lock();
+        let leaked = entries.iter().filter(|(_, child)| child.leaked_under.iter().any(is_trusted));
+        leaked.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Whether a second CA uses its token.
     pub(super) fn is_shared(&self, child: &Child) -> bool {
         !self.is_long_ago(child.shared_at)
@@ -130,7 +148,7 @@ impl Roster {
 
     /// Refuses a token for a domain in which the key of another child still counts.
     pub(in crate::ca) async fn check_former_domains(&self, token: &Token) -> Result<(), Error> {
-        self.read_all().await?;
+        self.load().await?;
         let wanted = token.uri_hosts();
         let mut claims = Vec::new();
         for (name, child) in self.entries.lock().iter().filter(|(name, _)| **name != token.name) {
@@ -147,10 +165,13 @@ impl Roster {
                     && state.authorities.find(it.authority).is_some_and(|ours| !ours.has_ended())
                     && it.revocation.iter().all(|it| it.reason == RevocationReason::KeyCompromise)
             };
-            if let Some(record) = self.intermediates_of(&child).await?.into_iter().find(counts) {
-                return Err(
-                    FamilyError::DomainInUse { child, domain, serial: record.serial }.into()
-                );
+            let mut records = self.intermediates_of(&child).await?;
+            records.retain(counts);
+            if records.iter().any(|it| it.revocation.is_some()) {
+                return Err(FamilyError::DomainLeaked { child, domain }.into());
+            }
+            if !records.is_empty() {
+                return Err(FamilyError::DomainInUse { child, domain }.into());
             }
         }
         Ok(())
@@ -167,15 +188,13 @@ impl Roster {
 
     /// Takes up what other replicas were told.
     pub(in crate::ca) async fn reread(&self) -> Result<(), Error> {
-        if self.store.is_shared() { self.load().await } else { Ok(()) }
+        let is_child = |token: &Token| token.role == Role::Subordinate;
+        let is_needed =
+            self.store.is_shared() && self.cache.tokens().tokens.live.iter().any(is_child);
+        if is_needed { self.load().await } else { Ok(()) }
     }
 
     pub(in crate::ca) async fn load(&self) -> Result<(), Error> {
-        let has_any = self.cache.tokens().tokens.live.iter().any(|it| it.role == Role::Subordinate);
-        if has_any { self.read_all().await } else { Ok(()) }
-    }
-
-    async fn read_all(&self) -> Result<(), Error> {
         for head in self.store.documents(PREFIX, self.clock.now(), usize::MAX).await? {
             let name = head.key.strip_prefix(PREFIX).unwrap_or_default();
             if self.entries.lock().get(name).is_some_and(|it| it.revision >= head.revision) {
@@ -228,7 +247,7 @@ impl Roster {
     }
 
     fn is_long_ago(&self, time: Timestamp) -> bool {
-        self.clock.now().duration_since(time) > self.interval * MISSED
+        self.clock.now().duration_since(time).abs() > self.interval * MISSED
     }
 
     async fn read(&self, name: &str) -> Result<Child, StoreError> {

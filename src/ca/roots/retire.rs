@@ -125,6 +125,14 @@ impl Rotations {
         if authority.unknown_leaves {
             warnings.push(format!("whatever {id} signed before it came here stops verifying"));
         }
+        let keepers =
+            ours.list.iter().filter(|it| it.id != id && !authority.is_ours() && it.is_ours());
+        for keeper in keepers.filter(|it| it.anchors.contains(&authority.certificate)) {
+            let keeper = keeper.id;
+            warnings.push(format!(
+                "{id} stays in the bundle until {keeper}, which is under it, retires"
+            ));
+        }
         if state.may_lack_leaves(&authority, self.settings.longest_lifetime(ours), now) {
             warnings.push(format!("{id} may have signed certificates whose records were lost"));
         }

@@ -118,15 +118,24 @@ assert bundle(spiffe.TrustDomain('eu.test')).x509_authorities";
 
 #[test]
 fn a_child_that_reports_its_own_leak_is_a_problem_at_the_parent_until_the_root_is_replaced() {
-    let parent = Service::start(&[BRISK]);
-    let eu = child(&parent, "eu", "--allow-uri spiffe://eu.test/*");
+    let mut parent = Service::start(&[BRISK]);
+    let domain = "--allow-uri spiffe://eu.test/*";
+    let mut eu = child(&parent, "eu", domain);
+    // Its intermediate is older than its token.
+    cli(&parent, "token delete eu").ok();
+    write(&eu, "parent.token", child_token(&parent, "eu", domain));
+    eu.restart();
     says(cli(&eu, "rotate --compromised --yes").ok(), "--compromised-subordinate");
     let advice = "service-ca rotate --compromised-subordinate eu";
     until_status(&parent, "problems", advice);
-    says(cli(&parent, "list --requester eu -o json").ok(), "KEY_COMPROMISE");
+    eventually("it is revoked", || {
+        cli(&parent, "list --requester eu -o json").ok().contains("KEY_COMPROMISE")
+    });
 
-    // That it is revoked frees nothing, since the thief's leaves still verify.
-    cli(&parent, "token update eu --allow-uri spiffe://other.test/*").ok();
+    // The thief's leaves still verify, though the intermediate is revoked and the token gone.
+    cli(&parent, "token delete eu").ok();
+    parent.restart();
+    until_status(&parent, "problems", advice);
     let heir = "token create us --role subordinate --allow us.test --allow-uri spiffe://eu.test/*";
     says(cli(&parent, heir).failure(), advice);
     cli(&parent, "rotate --compromised-subordinate eu --yes").ok();

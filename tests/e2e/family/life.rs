@@ -132,28 +132,52 @@ fn a_running_ca_becomes_a_child_by_an_ordinary_rotation_and_can_leave_again() {
         says(&plan, words);
     }
     cli(&eu, "issue web.anywhere.test --out alone").ok();
+    let root = active(&parent)["id"].as_str().unwrap().to_owned();
+    let retired = cli(&eu, &format!("retire {root}"));
+    says(retired.stderr + &retired.stdout, "stays in the bundle until");
     assert!(is_accepted(&eu, "alone", &eu) && !is_accepted(&eu, "alone", &parent));
 }
 
 #[test]
 fn the_children_of_a_restored_parent_follow_it_back_and_keep_their_leaves() {
     let mut parent = Service::start(&[BRISK]);
-    let eu = child(&parent, "eu", "");
+    let mut eu = child(&parent, "eu", "");
+    let first = active(&parent)["id"].as_str().unwrap().to_owned();
     write(&parent, "pass", "a passphrase");
     cli(&parent, "backup --out ca.backup --passphrase-file pass").ok();
     cli(&parent, "rotate --wait").ok();
     until_following(&eu, &parent);
     cli(&eu, "issue web.eu.test --out lost").ok();
 
-    parent.terminate();
-    fs::remove_dir_all(parent.data_dir()).unwrap();
-    parent.cli(&["restore", "ca.backup", "--passphrase-file=pass"]).ok();
-    parent.restart();
+    let restore = |parent: &mut Service| {
+        parent.terminate();
+        fs::remove_dir_all(parent.data_dir()).unwrap();
+        parent.cli(&["restore", "ca.backup", "--passphrase-file=pass"]).ok();
+        parent.restart();
+    };
+    restore(&mut parent);
     until_following(&eu, &parent);
     assert!(is_accepted(&eu, "lost", &eu), "its chain leads to the root in the backup");
     cli(&parent, "rotate --wait").ok();
     until_following(&eu, &parent);
     until_reported(&parent);
+
+    // Once that root has retired, only the operator's word brings it back.
+    cli(&parent, &format!("retire {first} --force")).ok();
+    until_following(&eu, &parent);
+    restore(&mut parent);
+    until_status(&eu, "problems", "--parent-ca-file");
+    write(&eu, "restored.crt", parent.bundle());
+    let mut flags = child_flags(&parent, parent.address());
+    flags[1] = "--parent-ca-file=restored.crt".into();
+    eu.set_args(&flags.each_ref().map(String::as_str));
+    eu.restart();
+    until_following(&eu, &parent);
+
+    // The parent has no record of the intermediate that the child held before this restore.
+    restore(&mut parent);
+    cli(&eu, "rotate --compromised --yes").ok();
+    until_status(&parent, "problems", "the child eu says that its key has leaked");
 }
 
 #[test]
@@ -169,6 +193,7 @@ fn a_token_speaks_for_one_ca_at_a_time() {
     let refusal = "another CA uses this token";
     let successor = with_its_token().spawn();
     successor.wait_for_log(refusal);
+    until_status(&parent, "problems", "two CAs use the token of the child eu");
 
     // A new install takes the place of one that is gone, which cannot come back beside it.
     eu.terminate();

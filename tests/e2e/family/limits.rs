@@ -6,6 +6,7 @@ use super::*;
 use crate::{
     certificates::workshop::{CA, Workshop},
     commands::logs,
+    harness::sha256_hex,
 };
 
 const SYNC: &str = "AuthorityService/SyncSubordinate";
@@ -97,9 +98,11 @@ fn only_a_subordinates_token_gets_a_ca_and_its_patterns_bind_whoever_has_the_key
     );
     says(as_child(SYNC, json!({"jwt_keys": ["AA=="]})).unwrap_err().message, "P-256");
 
-    // No report speaks for a bundle that is yet to come.
-    as_child(SYNC, json!({"ca_id": status(&parent)["ca_id"], "generation": 9})).unwrap();
+    // No report speaks for a bundle that is yet to come, or for one of a history that was lost.
+    let report = json!({"bundle_sha256": sha256_hex(&parent.bundle()), "generation": 2});
+    as_child(SYNC, report.clone()).unwrap();
     says(cli(&parent, "rotate").ok(), "Wait until every target holds it");
+    as_child(SYNC, report).unwrap();
     assert_eq!(
         status(&parent)["rotation"]["waiting_for"],
         json!(["the child eu", "the child mesh"])

@@ -69,6 +69,11 @@ pub fn hashed(text: &str) -> String {
     base64url(digest::digest(&digest::SHA256, text.as_bytes()))
 }
 
+/// As `sha256sum` prints it.
+pub fn sha256_hex(text: &str) -> String {
+    hex::encode(digest::digest(&digest::SHA256, text.as_bytes()))
+}
+
 pub fn base64url(bytes: impl AsRef<[u8]>) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }

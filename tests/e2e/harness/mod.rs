@@ -28,7 +28,7 @@ pub use hsm::Hsm;
 pub use http::{Response, connect_from, exchange, https, https_over};
 pub use issuer::{Issuer, JwtKey};
 pub use istio::{IstioRequest, mesh_pod, mesh_token};
-pub use jws::{AccountKey, base64url, hashed};
+pub use jws::{AccountKey, base64url, hashed, sha256_hex};
 pub use length::{rounds, seed};
 pub use network::{OWN_ADDRESS, in_own_network};
 pub use objects::decoded;

@@ -141,8 +141,11 @@ pub fn child_command(
     connection: &ConnectionArgs,
 ) -> [String; 2] {
     let file = shell_word(&format!("{}.token", token.name));
+    let domain =
+        token.allowed_uris.iter().find_map(|it| it.strip_prefix("spiffe://")?.split('/').next());
+    let domain = domain.map(|it| format!(" --trust-domain {}", shell_word(it))).unwrap_or_default();
     let serve = format!(
-        "  service-ca serve --parent {} --parent-fingerprint {} --parent-token-file {file}",
+        "  service-ca serve{domain} --parent {} --parent-fingerprint {} --parent-token-file {file}",
         shell_word(&connection.address_for_others(&contact.server_name)),
         shell_word(&contact.fingerprint),
     );

@@ -40,8 +40,12 @@ impl Child {
         let own = Ask::default().csr();
         let reply =
             self.sync(world, SyncSubordinateRequest { csr_pem: own.pem, ..Default::default() })?;
-        let SyncSubordinateResponse { ca_id, generation, .. } = reply.clone();
-        self.sync(world, SyncSubordinateRequest { ca_id, generation, ..Default::default() })?;
+        let bundle_sha256 = crate::harness::sha256_hex(&reply.bundle_pem);
+        let generation = reply.generation;
+        self.sync(
+            world,
+            SyncSubordinateRequest { bundle_sha256, generation, ..Default::default() },
+        )?;
         let shop = Workshop::new();
         shop.write("child.crt", &reply.certificate_pem);
         shop.write("child.key", own.key);
