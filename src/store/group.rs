@@ -6,8 +6,8 @@ use super::{
     AccountKeyChange, Action, Change, Control, DocumentWrite, Head, MAX_TOKENS, Record, Result,
     Revocation, Roots, StoreError, Tokens,
     entries::{Entries, EventKey},
-    format::{self, TokenLog},
-    trail::links::{Coverage, link, to_unsealed},
+    format::{self, Link, TokenLog},
+    trail::links::{Coverage, to_unsealed, unplaced_link},
 };
 use crate::{
     keys::KeyHandle,
@@ -17,10 +17,24 @@ use crate::{
 
 /// Changes that are committed together, and decided in order.
 pub struct Group {
-    changes: Vec<Change>,
+    changes: Vec<Linked>,
     seal: SealKey,
     /// Random, then counted up: replicas' events do not collide, and a change's keep their order.
     distinction: u64,
+}
+
+/// A change with the links of its events. Its caller hashes them, to spare the one writer.
+pub struct Linked {
+    change: Change,
+    links: Vec<Link>,
+}
+
+impl Linked {
+    pub fn new(change: Change) -> Self {
+        let coverage = Coverage::of(&change.action);
+        let links = change.events.iter().map(|it| unplaced_link(it, coverage.as_ref())).collect();
+        Self { change, links }
+    }
 }
 
 /// What a backend looks up for [`Group::decide`], and holds still until it has written.
@@ -65,7 +79,7 @@ impl From<format::Control> for Writes {
 }
 
 impl Group {
-    pub fn new(changes: Vec<Change>, seal: SealKey) -> Result<Self> {
+    pub fn new(changes: Vec<Linked>, seal: SealKey) -> Result<Self> {
         Ok(Self { changes, seal, distinction: u64::from_be_bytes(pki::random()?) >> 1 })
     }
 
@@ -98,7 +112,7 @@ impl Group {
     }
 
     pub fn documents(&self) -> impl Iterator<Item = &String> {
-        self.changes.iter().flat_map(|change| &change.documents).map(|write| write.expects().0)
+        self.changes.iter().flat_map(|it| &it.change.documents).map(|write| write.expects().0)
     }
 
     /// What to write, and each change's outcome once that is done.
@@ -106,7 +120,7 @@ impl Group {
         let Self { changes, seal, mut distinction } = self;
         let mut draft = Draft { facts, seal, issued: HashSet::new(), writes: Writes::default() };
         let mut links = Vec::new();
-        let outcomes = changes.into_iter().map(|change| {
+        let outcomes = changes.into_iter().map(|Linked { change, links: own }| {
             if draft.facts.went_back && !matches!(change.action, Action::Repair { .. }) {
                 return Err(StoreError::WentBack);
             }
@@ -116,14 +130,13 @@ impl Group {
             if !change.documents.iter().all(|write| draft.allows(write)) {
                 return Err(StoreError::Conflict);
             }
-            let coverage = Coverage::of(&change.action);
             draft.apply(change.action)?;
             change.documents.into_iter().for_each(|write| draft.write(write));
-            for event in change.events {
+            for (event, link) in change.events.into_iter().zip(own) {
                 distinction += 1;
-                let event = (EventKey::new(event.time, distinction), event);
-                links.push(link(&event, coverage.as_ref()));
-                draft.writes.entries.events.push(event);
+                let key = EventKey::new(event.time, distinction);
+                links.push(Link { key: key.0, ..link });
+                draft.writes.entries.events.push((key, event));
             }
             Ok(())
         });
@@ -138,7 +151,7 @@ impl Group {
     }
 
     fn actions(&self) -> impl Iterator<Item = &Action> {
-        self.changes.iter().map(|change| &change.action)
+        self.changes.iter().map(|it| &it.change.action)
     }
 }
 

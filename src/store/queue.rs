@@ -10,16 +10,21 @@ use tokio::sync::{
     oneshot,
 };
 
-use super::{Change, Result, StoreError, backend::Backend, group::Group, health::WriteHealth};
+use super::{
+    Change, Result, StoreError,
+    backend::Backend,
+    group::{Group, Linked},
+    health::WriteHealth,
+};
 use crate::pki::SealKey;
 
 /// Under a second of work at full speed. A longer queue would only add to everyone's wait.
 pub const CAPACITY: usize = 4096;
 const MAX_GROUP: usize = 512;
-/// Long enough that a busy core spends little of its time on syncs.
-const MAX_LINGER: Duration = Duration::from_millis(3);
+/// A commit costs about as much CPU time as ten calls, so a busy core gathers a hundred or so.
+const MAX_LINGER: Duration = Duration::from_millis(20);
 
-type Waiting = (Change, oneshot::Sender<Result<()>>);
+type Waiting = (Linked, oneshot::Sender<Result<()>>);
 
 #[derive(Clone)]
 pub struct Queue(mpsc::Sender<Waiting>);
@@ -53,7 +58,7 @@ impl Queue {
 
     pub async fn commit(&self, change: Change) -> Result<()> {
         let (reply, outcome) = oneshot::channel();
-        self.0.try_send((change, reply)).map_err(|error| match error {
+        self.0.try_send((Linked::new(change), reply)).map_err(|error| match error {
             TrySendError::Full(_) => StoreError::Overloaded,
             TrySendError::Closed(_) => StoreError::closed(),
         })?;

@@ -28,7 +28,9 @@ impl Stored for String {}
 impl Stored for Vec<u8> {}
 
 pub fn encode<T: Stored>(value: &T) -> Result<Vec<u8>> {
-    postcard::to_stdvec(&(T::VERSION, value)).map_err(StoreError::unavailable)
+    // Room for an everyday record, which would otherwise be copied several times as it grows.
+    postcard::to_extend(&(T::VERSION, value), Vec::with_capacity(1024))
+        .map_err(StoreError::unavailable)
 }
 
 pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T> {

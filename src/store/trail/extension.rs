@@ -46,7 +46,7 @@ impl Extension {
     }
 
     pub fn note(&mut self, event: Event, covers: Covers) {
-        self.append(Link { covers, ..link(&event, None) });
+        self.append(Link { covers, ..link(&event) });
         self.events.push(event);
     }
 

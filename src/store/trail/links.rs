@@ -36,10 +36,16 @@ impl Coverage {
     }
 }
 
-pub fn link((key, event): &Event, coverage: Option<&Coverage>) -> Link {
+/// That of an event which vouches for nothing but itself.
+pub fn link((key, event): &Event) -> Link {
+    Link { key: key.0, ..unplaced_link(event, None) }
+}
+
+/// The link of an event that has no key yet.
+pub fn unplaced_link(event: &AuditEvent, coverage: Option<&Coverage>) -> Link {
     let coverage = coverage.filter(|it| it.serial == event.subject);
     Link {
-        key: key.0,
+        key: [0; _],
         hash: leaf_hash(event, coverage.and_then(|it| it.certificate)),
         covers: coverage.map_or(Covers::Nothing, |it| it.covers),
         tag: [0; _],
@@ -112,6 +118,6 @@ pub fn restore_event(reason: String) -> Result<Event> {
 /// The same, ready to be written.
 pub fn recovery(reason: &str, seal: &SealKey) -> Result<Entries> {
     let event = restore_event(reason.into())?;
-    let unsealed = Some(to_unsealed(&vec![link(&event, None)], seal)?);
+    let unsealed = Some(to_unsealed(&vec![link(&event)], seal)?);
     Ok(Entries { events: vec![event], unsealed, ..Entries::default() })
 }
