@@ -24,8 +24,10 @@ impl Authorities {
         // Generations count within one history. A leak must end here even if that went back unnoticed.
         let is_readmitted = |key: &_| self.exceptions.iter().any(|it| it.keys.contains(key));
         let has_new_leak = leaks.dropped.iter().any(|key| self.trusts(*key) && !is_readmitted(key));
-        let place = |it: &Parent| (it.restored_at, it.generation);
-        let is_later = |it: &&Parent| place(it) > place(&parent);
+        // The time of a restore alone refuses nothing, since a clock may have been wrong.
+        let is_later = |it: &&Parent| {
+            it.generation > parent.generation && it.restored_at >= parent.restored_at
+        };
         if let Some(known) = known.filter(is_later).filter(|_| !has_new_leak) {
             return Err(ChangeError::ParentBehind {
                 said: parent.generation,

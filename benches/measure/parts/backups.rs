@@ -1,9 +1,11 @@
 //! A backup of each of the two stores that `scale` has filled, and its restore onto an empty disk.
 //!
 //! Each store has got 50,000 more records by then, so they differ by a factor of seven.
-//! Stretching the passphrase takes 64 MiB in either.
+//! A backup's memory is that of the server and the command together. They are encrypted to a key, since stretching a passphrase would hide 64 MiB of growth.
 
 use std::fs;
+
+use age::{secrecy::ExposeSecret, x25519::Identity};
 
 use crate::{
     Bench,
@@ -15,14 +17,16 @@ use crate::{
 pub fn compare(bench: &Bench, services: [Service; 2], records: usize) {
     bench.machine.unpin();
     let [small, large] = services.map(|mut service| {
+        let identity = Identity::generate();
+        fs::write(service.dir().join("backup.key"), identity.to_string().expose_secret()).unwrap();
+        service.set_args(&["--backup-recipient", &identity.to_public().to_string()]);
         // So that the server's peak is that of the backup.
         service.restart();
-        fs::write(service.dir().join("pass"), "the benchmark's passphrase").unwrap();
         let run = |line: &str| run_measured(service.command(&Vec::from_iter(line.split(' '))));
-        let (seconds, _) = run("backup --out ca.backup --passphrase-file pass");
-        let backup = (seconds, peak_memory(service.process()));
+        let (seconds, of_command) = run("backup --out ca.backup");
+        let backup = (seconds, of_command + peak_memory(service.process()));
         service.terminate();
-        [backup, run("restore ca.backup --data-dir restored --passphrase-file pass")]
+        [backup, run("restore ca.backup --data-dir restored --identity-file backup.key")]
     });
     for (what, (small, large)) in
         ["backup", "restore"].into_iter().zip(small.into_iter().zip(large))

@@ -78,16 +78,18 @@ async fn crl(bench: &Bench, load: &Load) {
             IssueCertificateRequest { dns_names: vec!["a.test".into()], ..Default::default() };
         let issued = certificates.issue_certificate(service.as_admin(one)).await.unwrap();
         let serial = issued.into_inner().certificate.unwrap().serial;
-        let one = RevokeCertificateRequest { serial, ..Default::default() };
+        let one = RevokeCertificateRequest { serial: serial.clone(), ..Default::default() };
         certificates.revoke_certificate(service.as_admin(one)).await.unwrap();
         let before = cpu_time(service.process());
         let pem = trust.get_crl(GetCrlRequest::default()).await.unwrap().into_inner().crl_pem;
-        assert!(pem.len() > entries * 50);
-        (cpu_time(service.process()) - before) / 1000.0
+        ((cpu_time(service.process()) - before) / 1000.0, pem, serial)
     };
     let mut times = Vec::new();
     for _ in 0..ROUNDS {
-        times.push(remake().await);
+        let (time, pem, serial) = remake().await;
+        assert!(pem.len() > entries * 50);
+        assert!(hex::encode(pem::parse(pem).unwrap().contents()).contains(&serial), "a new CRL");
+        times.push(time);
     }
     let time = median(times);
     let what = format!("CPU time for a CRL of {entries} entries");

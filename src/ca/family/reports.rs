@@ -1,9 +1,16 @@
 //! What a parent makes of a child's report.
 
+use jiff::Timestamp;
+
 use super::{Children, FamilyError, Report, roster::Child};
 use crate::{
-    ca::{Error, Session, admission::Expense, roots::Editor, state::ATTEMPTS},
-    pki::{AuthorityId, RevocationReason, Serial},
+    ca::{
+        Error, Session,
+        admission::Expense,
+        roots::{Editor, Rotations},
+        state::ATTEMPTS,
+    },
+    pki::{RevocationReason, Serial},
     policy::{Caller, Token},
     store::{Change, Record, StoreError},
 };
@@ -83,10 +90,21 @@ impl Children {
             return Ok(());
         }
         let leaked = self.records_of(caller, &report.leaked).await?;
-        if !report.leaked.is_empty() {
-            child.leaked_under.extend(self.signers_of(&leaked).iter().map(AuthorityId::to_string));
+        let mut signers =
+            Vec::from_iter(leaked.iter().map(|it| (it.authority, it.certificate.not_after())));
+        if leaked.len() < report.leaked.len() {
+            let Rotations { editor, settings, .. } = &self.rotations;
+            let end = editor
+                .clock
+                .now()
+                .saturating_add(settings.subordinate_lifetime)
+                .unwrap_or(Timestamp::MAX);
+            signers.extend(self.signers_of(&[]).into_iter().map(|in_doubt| (in_doubt, end)));
         }
-        let ended = self.records_of(caller, &report.ended).await?;
+        child.note_leaks(signers);
+        // A namesake may warn of a key, but cannot vouch that it is gone.
+        let mut ended = self.records_of(caller, &report.ended).await?;
+        ended.retain(|it| caller.holds(&it.holder(), it.issued_at));
         for (records, reason) in
             [(leaked, RevocationReason::KeyCompromise), (ended, RevocationReason::Superseded)]
         {

@@ -1,9 +1,6 @@
 //! What each child has last reported, to any replica.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{TryStreamExt, future};
 use jiff::{SignedDuration, Timestamp};
@@ -13,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::FamilyError;
 use crate::{
     ca::{Clock, Error, StateCache, inventory},
-    pki::RevocationReason,
+    pki::{AuthorityId, RevocationReason},
     policy::{Role, Token, domains_overlap},
     rotation::{Authorities, Authority, Schedule},
     store::{CertificateQuery, DocumentWrite, Record, Store, StoreError},
@@ -56,8 +53,8 @@ pub struct Child {
     pub(super) newest: String,
     /// The serials that it last gave up.
     pub(super) ended: Vec<String>,
-    /// Our authorities that signed a key which it says has leaked. A namesake inherits them.
-    pub(super) leaked_under: BTreeSet<String>,
+    /// Until when each of our authorities vouches for a key that has leaked. A namesake inherits these.
+    leaked_under: BTreeMap<String, Timestamp>,
     /// Until when an intermediate covers each host of URIs. A namesake inherits these too.
     domains: BTreeMap<String, Timestamp>,
     #[serde(skip)]
@@ -128,7 +125,10 @@ impl Roster {
 
     /// Those that have reported a leak that has not ended, whether or not they still have a token.
     pub(super) fn leaked(&self, ours: &Authorities) -> Vec<String> {
-        let is_trusted = |id: &String| id.parse().is_ok_and(|id| ours.trusts(id));
+        let now = self.clock.now();
+        let is_trusted = |(id, end): (&String, &Timestamp)| {
+            now < *end && id.parse().is_ok_and(|id| ours.trusts(id))
+        };
         let entries = self.entries.lock();
         let leaked = entries.iter().filter(|(_, child)| child.leaked_under.iter().any(is_trusted));
         leaked.map(|(name, _)| name.clone()).collect()
@@ -235,7 +235,7 @@ impl Roster {
             || next.jwt_keys != known.jwt_keys
             || next.ca_id != known.ca_id
             || next.shared_at != known.shared_at
-            || next.leaked_under != known.leaked_under
+            || next.leaked_under.len() != known.leaked_under.len()
             || next.reported_at.duration_since(known.saved_at).abs() >= self.interval * SAVED_EVERY
     }
 
@@ -268,6 +268,13 @@ impl Child {
             *end = record.certificate.not_after().max(*end);
         }
         next
+    }
+
+    pub(super) fn note_leaks(&mut self, signers: Vec<(AuthorityId, Timestamp)>) {
+        for (signer, until) in signers {
+            let end = self.leaked_under.entry(signer.to_string()).or_default();
+            *end = until.max(*end);
+        }
     }
 
     /// Its next revision, and the write that stores it.

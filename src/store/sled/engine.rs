@@ -85,8 +85,14 @@ impl Committed {
     }
 
     /// Wherever a crash comes, the key file that sled refers to is there.
-    fn persist(&self, tree: &Tree, writes: sled::Batch, draft: &Draft) -> Result<()> {
-        let Some(control) = &draft.control else { return tree.commit(writes) };
+    fn persist(
+        &self,
+        tree: &Tree,
+        writes: sled::Batch,
+        addresses: &[sled::IVec],
+        draft: &Draft,
+    ) -> Result<()> {
+        let Some(control) = &draft.control else { return tree.commit_and_split(writes, addresses) };
         if !draft.outdates_copy {
             tree.commit(writes)?;
             return sealed_copy::extend(&self.directory.path, control, self.control.head.version);
@@ -228,10 +234,12 @@ impl Engine {
         let Some(draft) = draft else { return Ok(outcome) };
         expect_room(self.note_disk(committed.ballast.make_room()))?;
 
-        let Rewrite { writes, undo, bytes } =
+        let Rewrite { writes, undo, bytes, addresses } =
             self.read(|reader| Rewrite::new(&reader.tree.raw, &draft.batch.changes))?;
         self.read(|reader| committed.preserve_for_backups(reader.tree, &draft.documents))?;
-        if let Err(cause) = self.read(|reader| committed.persist(reader.tree, writes, &draft)) {
+        if let Err(cause) =
+            self.read(|reader| committed.persist(reader.tree, writes, &addresses, &draft))
+        {
             return Err(committed.fail(cause, undo));
         }
         if let Some(control) = draft.control {

@@ -79,6 +79,8 @@ pub struct Rewrite {
     pub writes: sled::Batch,
     pub undo: sled::Batch,
     pub bytes: usize,
+    /// Of the packs that are written.
+    pub addresses: Vec<IVec>,
 }
 
 impl Rewrite {
@@ -119,6 +121,7 @@ impl Rewrite {
             let bytes = postcard::to_extend(&part, bytes).map_err(StoreError::unavailable)?;
             self.bytes += bytes.len();
             self.undo.remove(&address);
+            self.addresses.push(address.clone());
             self.writes.insert(address, bytes);
         }
         if let Some(bytes) = &old.bytes {

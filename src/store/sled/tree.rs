@@ -69,7 +69,14 @@ impl Tree {
 
     /// Applies the batch atomically and durably.
     pub fn commit(&self, batch: sled::Batch) -> Result<()> {
+        self.commit_and_split(batch, &[])
+    }
+
+    /// The same, with the pages that hold these keys split if they are full. sled leaves that to
+    /// the next read, whose writes the next batch would have to sync apart from its own.
+    pub fn commit_and_split(&self, batch: sled::Batch, keys: &[sled::IVec]) -> Result<()> {
         self.raw.apply_batch(batch)?;
+        keys.iter().try_for_each(|key| self.raw.get(key).map(drop))?;
         self.raw.flush()?;
         self.log.sync_data().map_err(|error| sled::Error::Io(error).into())
     }

@@ -32,3 +32,14 @@ async fn a_stream_ends_at_its_deadline() {
     let end = tokio::time::timeout(Duration::from_secs(120), stream.message()).await.unwrap();
     assert_eq!(end.unwrap_err().code(), Code::DeadlineExceeded);
 }
+
+#[test]
+fn the_key_exchange_is_post_quantum() {
+    let service = Service::start(&[]);
+    let config = crate::harness::trusting(&service.bundle());
+    let name = "localhost".try_into().unwrap();
+    let mut tls = rustls::ClientConnection::new(config.into(), name).unwrap();
+    tls.complete_io(&mut std::net::TcpStream::connect(service.address()).unwrap()).unwrap();
+    let group = tls.negotiated_key_exchange_group().unwrap().name();
+    assert_eq!(group, rustls::NamedGroup::X25519MLKEM768);
+}

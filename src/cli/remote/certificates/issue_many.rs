@@ -92,7 +92,7 @@ pub async fn run(
 fn jobs(requests: &Path, out: &Path) -> Result<Vec<Job>> {
     let unreadable = || format!("cannot read {}", requests.display());
     let mut by_certificate = BTreeMap::new();
-    let mut others = 0;
+    let mut skipped = Vec::new();
     for entry in fs::read_dir(requests).with_context(unreadable)? {
         let request = entry.with_context(unreadable)?.path();
         let name = request.file_name().unwrap_or_default();
@@ -102,7 +102,7 @@ fn jobs(requests: &Path, out: &Path) -> Result<Vec<Job>> {
             continue;
         }
         if (kind != "csr" && kind != "req") || !request.is_file() {
-            others += usize::from(kind != "crt" && kind != "key");
+            skipped.extend((kind != "crt" && kind != "key").then_some(request));
             continue;
         }
         let certificate = out.join(name).with_extension("crt");
@@ -117,8 +117,12 @@ fn jobs(requests: &Path, out: &Path) -> Result<Vec<Job>> {
         "{} has no file that ends in .csr or .req",
         requests.display()
     );
-    if others > 0 {
-        remark(format_args!("warning: skipped what is no file ending in .csr or .req ({others})"));
+    if let Some(first) = skipped.iter().min() {
+        remark(format_args!(
+            "warning: only files that end in .csr or .req are read: skipped {}, such as {}",
+            skipped.len(),
+            first.display()
+        ));
     }
     let jobs =
         by_certificate.into_iter().map(|(certificate, request)| Job { request, certificate });
