@@ -5,7 +5,7 @@
 
 use std::fs;
 
-use age::{secrecy::ExposeSecret, x25519::Identity};
+use age::{pq::Identity, secrecy::ExposeSecret};
 
 use crate::{
     Bench,
