@@ -21,8 +21,8 @@
 //!
 //! Calls run in parallel, and only the store's writer works on one thing at a time. Its share is
 //! the CPU time of every thread but the one that runs the calls, over 20,000 calls. That leaves out
-//! the gathering of its groups, which that thread does. The rate for 16 cores is calculated, not measured: it is the lower of what the writer alone and all the cores
-//! together allow.
+//! the gathering of its groups, which that thread does. The rate for 16 cores is calculated, not
+//! measured: it is the lower of what the writer alone and all the cores together allow.
 
 use std::time::{Duration, Instant};
 
