@@ -17,30 +17,38 @@ mod storage;
 use std::{
     io::{self, Write},
     process::ExitCode,
+    time::Duration,
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-/// Runs the `service-ca` command with this process's arguments.
-pub fn run() -> ExitCode {
+/// Tasks get this long to end, and so to log out of an HSM. A read of standard input or an RSA key
+/// in the making must not hold up the exit.
+const WIND_DOWN: Duration = Duration::from_millis(200);
+
+/// Runs the `service-ca` command with this process's arguments, and ends the process.
+pub fn run() -> ! {
     let command = Cli::read().unwrap_or_else(|error| error.exit()).command;
     // kube builds its TLS from the process's provider. One that is already set will do.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());
-        // A read of standard input or an RSA key in the making must not hold up the exit.
-        runtime.shutdown_background();
+        runtime.shutdown_timeout(WIND_DOWN);
         outcome
     });
-    match outcome {
-        Ok(code) => code,
-        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
+    let succeeded = match outcome {
+        Ok(code) => code == ExitCode::SUCCESS,
+        Err(error) if reader_left(&error) => true,
         Err(error) => {
             // There is nowhere left to report a closed standard error.
             let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
+            false
         }
-    }
+    };
+    let _ = io::stdout().flush();
+    // An ordinary exit runs the destructors of a PKCS#11 module, which hang or crash if another
+    // thread is still inside it.
+    signal_hook::low_level::exit(i32::from(!succeeded))
 }
 
 /// A certificate authority for services

@@ -212,3 +212,16 @@ fn replicas_leave_no_orphan_and_a_restore_checks_the_token() {
     setup.command(RESTORE).run().ok();
     verified(&setup.start(), "web.shop.svc", &replicas[0].bundle());
 }
+
+#[test]
+fn a_module_whose_exit_handler_hangs_does_not_hold_up_a_stop() {
+    let (dir, hsm) = token();
+    // SoftHSM's own does so if another thread unloads it meanwhile, which cannot be timed.
+    let source =
+        "#include <unistd.h>\n__attribute__((destructor)) void end(void) { for (;;) pause(); }";
+    let library = dir.path().join("hangs.so");
+    let mut compiler = tool("cc");
+    compiler.args(["-shared", "-fPIC", "-xc", "-", "-o"]).arg(&library).feed(source).ok();
+    let service = hsm.attach(Service::builder()).env("LD_PRELOAD", library).start();
+    assert!(service.terminate().success());
+}
