@@ -1,9 +1,10 @@
-/* kill_at PLAN REPORT DIRECTORY PROGRAM [ARGUMENT...]
+/* kill_at PLAN REPORT DIRECTORY PATTERN PROGRAM [ARGUMENT...]
  *
  * Becomes PROGRAM, which is killed just before its Nth system call that changes a file.
  *
  * Counting starts once the file PLAN exists. It holds N, and then optionally the end of a path:
- * counting then starts only when that path is opened. REPORT gets the call that was cut off.
+ * counting then starts only when that path is opened. REPORT gets the call that was cut off, as its
+ * name and path. Only calls for which that text would match PATTERN are counted.
  *
  * strace counts for each thread and each call apart, and a preloaded library misses the calls that
  * Rust makes without libc. Syncs are not counted: a kill before one leaves the same files as a kill
@@ -12,6 +13,7 @@
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -59,7 +61,7 @@ static const struct call {
 #endif
 };
 
-static const char *plan, *report, *directory;
+static const char *plan, *report, *directory, *pattern;
 static long remaining;
 static char awaited[PATH_MAX];
 
@@ -99,10 +101,12 @@ static void before_call(pid_t thread, const struct call *call, const __uint64_t 
         if (!(arguments[call->open_flags] & (O_CREAT | O_TRUNC))) return;
     }
     if (call->path == NONE && strncmp(path, directory, strlen(directory))) return;
-    if (awaited[0] || --remaining) return;
+    char operation[PATH_MAX + 16];
+    snprintf(operation, sizeof operation, "%s %s", call->name, path);
+    if (awaited[0] || fnmatch(pattern, operation, 0) || --remaining) return;
 
     FILE *file = fopen(report, "w");
-    if (!file || fprintf(file, "%s %s", call->name, path) < 0 || fclose(file)) err(1, "%s", report);
+    if (!file || fputs(operation, file) < 0 || fclose(file)) err(1, "%s", report);
     /* The kernel skips the call of a thread that is killed while it is stopped here. */
     kill(thread, SIGKILL);
     remaining = NONE;
@@ -134,10 +138,11 @@ static void trace(pid_t program, int attached) {
 
 /* The tracer is the child, so that the program keeps the process id that the test knows. */
 int main(int count, char **arguments) {
-    if (count < 5) errx(2, "usage: kill_at PLAN REPORT DIRECTORY PROGRAM [ARGUMENT...]");
+    if (count < 6) errx(2, "usage: kill_at PLAN REPORT DIRECTORY PATTERN PROGRAM [ARGUMENT...]");
     plan = arguments[1];
     report = arguments[2];
     directory = arguments[3];
+    pattern = arguments[4];
     /* For Yama. Without it, this fails and is not needed. */
     prctl(PR_SET_PTRACER, getpid());
     int attached[2];
@@ -149,6 +154,6 @@ int main(int count, char **arguments) {
     close(attached[1]);
     char byte;
     if (read(attached[0], &byte, 1) != 1) errx(1, "the tracer did not attach");
-    execv(arguments[4], arguments + 4);
-    err(1, "%s", arguments[4]);
+    execv(arguments[5], arguments + 5);
+    err(1, "%s", arguments[5]);
 }

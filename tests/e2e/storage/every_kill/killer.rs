@@ -18,7 +18,7 @@ const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/storage/eve
 pub type Landmark = (&'static str, &'static str);
 
 /// Plays `round` with a kill at the first file operation, then at the second, and so on until one
-/// runs to its end. Each of `landmarks` must be among those operations.
+/// runs to its end. Each of `landmarks` must be among those operations, and gets its kill.
 pub fn at_each_operation(landmarks: &[Landmark], round: impl FnMut(&Killer)) {
     play(landmarks, None, round);
 }
@@ -33,10 +33,11 @@ fn play(landmarks: &[Landmark], last: Option<Landmark>, mut round: impl FnMut(&K
         report.starts_with(operation) && report.contains(path)
     };
     let dir = TempDir::new().unwrap();
-    tool("cc").args(["-O", "-o"]).arg(dir.path().join("kill_at")).arg(SOURCE).run().ok();
+    let program = dir.path().join("kill_at");
+    tool("cc").args(["-O", "-o"]).arg(&program).arg(SOURCE).run().ok();
     let mut reports = Vec::new();
     loop {
-        let killer = Killer { dir: dir.path().into(), number: reports.len() + 1 };
+        let killer = Killer::new(&program, reports.len() + 1, "*");
         round(&killer);
         let Some(report) = killer.report() else { break };
         let was_last = last.is_some_and(|last| is_at(&report, last));
@@ -45,24 +46,37 @@ fn play(landmarks: &[Landmark], last: Option<Landmark>, mut round: impl FnMut(&K
             break;
         }
     }
-    for landmark in landmarks {
-        let was_hit = reports.iter().any(|report| is_at(report, *landmark));
-        assert!(was_hit, "no kill came before {landmark:?}: {reports:#?}");
+    // sled's threads do not write equally often in each round, so counting can step over one.
+    for landmark @ (operation, path) in landmarks {
+        if !reports.iter().any(|report| is_at(report, *landmark)) {
+            let killer = Killer::new(&program, 1, &format!("{operation} *{path}*"));
+            round(&killer);
+            assert!(killer.has_struck(), "no kill came before {landmark:?}: {reports:#?}");
+        }
     }
     println!("killed at each of {} operations", reports.len());
 }
 
 pub struct Killer {
-    dir: PathBuf,
+    program: PathBuf,
+    dir: TempDir,
     number: usize,
+    pattern: String,
 }
 
 impl Killer {
+    /// It strikes at that number of the operations that match `pattern`.
+    fn new(program: &Path, number: usize, pattern: &str) -> Self {
+        let dir = TempDir::new().unwrap();
+        Self { program: program.into(), dir, number, pattern: pattern.into() }
+    }
+
     /// The same command under the killer, which does nothing until it is armed.
     pub fn watch(&self, command: Command) -> Command {
-        let mut watched = tool(self.dir.join("kill_at"));
+        let mut watched = tool(&self.program);
         let dir = command.get_current_dir().unwrap();
         watched.arg(self.file("plan")).arg(self.file("report")).arg(dir.canonicalize().unwrap());
+        watched.arg(&self.pattern);
         watched.args(command.get_args().skip_while(|word| *word != "--").skip(1));
         watched.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         watched.current_dir(dir);
@@ -101,6 +115,6 @@ impl Killer {
     }
 
     fn file(&self, name: &str) -> PathBuf {
-        self.dir.join(format!("{name}-{}", self.number))
+        self.dir.path().join(name)
     }
 }
