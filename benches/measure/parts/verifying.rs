@@ -50,7 +50,7 @@ pub fn visit_until(over: &AtomicBool, verifier: &Verifier, beside: &Path) -> Ver
         for client in clients.iter_mut().rev() {
             let verdict = verifier.verdict(&client.holder);
             if client.asked_at.elapsed() <= LIFE {
-                verdicts.add(client, verdict);
+                verdicts.add(client, verdict, verifier);
             }
         }
         thread::sleep(TURN);
@@ -94,12 +94,12 @@ impl Client {
 }
 
 impl Verdicts {
-    fn add(&mut self, client: &mut Client, verdict: Result<(), String>) {
+    fn add(&mut self, client: &mut Client, verdict: Result<(), String>, verifier: &Verifier) {
         self.count += 1;
         match (client.revoked_at, verdict) {
             (None, Ok(())) => {}
             (None, Err(reason)) => {
-                eprintln!("{:?} refused a valid client: {reason}", self.kind);
+                eprintln!("A valid client was refused: {reason}\n{}", verifier.latest_logs());
                 self.valid_refused += 1;
             }
             (Some(_), Err(_)) => client.was_refused = true,

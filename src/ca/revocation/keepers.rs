@@ -1,9 +1,10 @@
-//! The connected agents that keep CRLs, on every replica, and whose CRLs each has loaded.
+//! The agents that keep CRLs, on every replica, and whose CRLs each has loaded.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -22,7 +23,7 @@ use crate::{
 /// Each process has a document under this.
 const PREFIX: &str = "crl/keepers/";
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// The word of a process that has died stands for so long, which gives its agents time to return.
+/// An agent has so long to return, after its stream has ended or its process here has died.
 const LIFETIME: SignedDuration = SignedDuration::from_secs(15);
 const MAX_PROCESSES: usize = 256;
 
@@ -30,20 +31,31 @@ pub struct Keepers {
     journal: Journal,
     clock: Clock,
     document: String,
-    own: Mutex<BTreeMap<u64, Keeper>>,
+    own: Mutex<Own>,
     changed: Notify,
     /// As of the last [`Keepers::reread`].
     others: Mutex<Vec<Keeper>>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Keeper {
     name: String,
     holds: BTreeSet<String>,
 }
 
-/// Counts as a keeper until it is dropped.
-pub struct Registration(Arc<Keepers>, u64);
+/// A connection, and the number of a stream on it.
+type StreamId = (Option<SocketAddr>, u64);
+
+/// The keepers of this process.
+#[derive(Default)]
+struct Own {
+    connected: BTreeMap<StreamId, Keeper>,
+    lost_at: BTreeMap<Keeper, Instant>,
+    streams: u64,
+}
+
+/// Counts as a keeper until a while after it is dropped.
+pub struct Registration(Arc<Keepers>, StreamId);
 
 impl Keepers {
     pub(in crate::ca) fn new(journal: Journal, clock: Clock) -> Result<Self, Error> {
@@ -60,11 +72,13 @@ impl Keepers {
     pub(super) fn register(self: &Arc<Self>, by: &Caller, holds: Vec<AuthorityId>) -> Registration {
         let place = by.peer.map(|peer| format!(" at {}", peer.ip())).unwrap_or_default();
         let name = format!("{}{place}", by.principal);
+        let keeper = Keeper { name, holds: holds.iter().map(ToString::to_string).collect() };
         let mut own = self.own.lock();
-        let number = own.last_key_value().map_or(0, |(last, _)| last + 1);
-        own.insert(number, Keeper { name, holds: holds.iter().map(ToString::to_string).collect() });
+        own.streams += 1;
+        let stream = (by.peer, own.streams);
+        own.connected.insert(stream, keeper);
         self.changed.notify_one();
-        Registration(self.clone(), number)
+        Registration(self.clone(), stream)
     }
 
     /// Takes up what the other processes have said.
@@ -86,16 +100,16 @@ impl Keepers {
     }
 
     pub(in crate::ca) fn is_empty(&self) -> bool {
-        self.own.lock().is_empty() && self.others.lock().is_empty()
+        self.own.lock().all().next().is_none() && self.others.lock().is_empty()
     }
 
     /// The names of those that have yet to load the CRL of `next`. Of other processes' agents that
     /// hold the same, one stands for all.
     pub(in crate::ca) fn lacking(&self, next: &Authority) -> BTreeSet<String> {
         let id = next.id.to_string();
-        let own = self.own.lock();
+        let mut own = self.own.lock();
         let others = self.others.lock();
-        let all = own.values().chain(others.iter()).filter(|_| next.certificate.signs_crls());
+        let all = own.all().chain(others.iter()).filter(|_| next.certificate.signs_crls());
         all.filter(|keeper| !keeper.holds.contains(&id)).map(|it| it.name.clone()).collect()
     }
 
@@ -123,9 +137,9 @@ impl Keepers {
     }
 
     fn distinct(&self) -> Vec<Keeper> {
-        let own = self.own.lock();
+        let mut own = self.own.lock();
         let mut seen = BTreeSet::new();
-        own.values().filter(|keeper| seen.insert(&keeper.holds)).cloned().collect()
+        own.all().filter(|keeper| seen.insert(&keeper.holds)).cloned().collect()
     }
 
     async fn write(&self, keepers: &[Keeper]) -> Result<(), Error> {
@@ -137,10 +151,24 @@ impl Keepers {
     }
 }
 
+impl Own {
+    fn all(&mut self) -> impl Iterator<Item = &Keeper> {
+        self.lost_at.retain(|_, at| at.elapsed() < LIFETIME.unsigned_abs());
+        self.connected.values().chain(self.lost_at.keys())
+    }
+
+    fn end(&mut self, stream @ (peer, _): StreamId) {
+        let keeper = self.connected.remove(&stream);
+        // An agent says what it has loaded by opening a new stream beside the old one.
+        let is_replaced = self.connected.range(stream..=(peer, u64::MAX)).next().is_some();
+        self.lost_at.extend(keeper.filter(|_| !is_replaced).map(|it| (it, Instant::now())));
+    }
+}
+
 impl Drop for Registration {
     fn drop(&mut self) {
-        let Self(keepers, number) = self;
-        keepers.own.lock().remove(number);
+        let Self(keepers, stream) = self;
+        keepers.own.lock().end(*stream);
         keepers.changed.notify_one();
     }
 }

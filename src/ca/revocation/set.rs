@@ -14,6 +14,7 @@ use super::{Crls, Keepers, findings, keepers::Registration};
 use crate::{
     ca::{Error, ErrorKind, Session, StateCache},
     pki::{AuthorityId, crl_pem, sha256},
+    rotation::ChangeError,
 };
 
 /// Each new set has servers reload, so revocations that come together share one.
@@ -64,7 +65,11 @@ impl CrlSets {
         let mut authorities = Vec::new();
         let mut content = Vec::new();
         for authority in ours.list.iter().filter(|it| it.is_ours() && it.certificate.signs_crls()) {
-            let signed = self.crls.signed(authority.id).await?;
+            let signed = match self.crls.signed(authority.id).await {
+                // It has retired while the others' lists were signed.
+                Err(Error::NoKey(_) | Error::Change(ChangeError::Unknown(_))) => continue,
+                outcome => outcome?,
+            };
             let day = signed.at.as_second() / DAY_SECONDS;
             let inherited = authority.inherited.entries().len();
             content

@@ -1,6 +1,6 @@
 //! The set of CRLs, and the servers that are fed with it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -18,7 +18,7 @@ fn verifiers_hold_through(service: &Service, change: impl FnOnce()) {
     let check = |valid: &[&Holder], revoked: &Holder| {
         for verifier in &verifiers {
             for client in valid {
-                assert_eq!(verifier.verdict(client), Ok(()), "{:?}", verifier.kind);
+                assert_eq!(verifier.verdict(client), Ok(()), "{}", verifier.latest_logs());
             }
             assert!(verifier.verdict(revoked).is_err(), "{:?}", verifier.kind);
         }
@@ -88,6 +88,19 @@ fn no_replica_switches_before_a_connected_agent_has_had_the_next_crl_loaded() {
 
     fs::write(service.dir().join("reloads"), "").unwrap();
     eventually("the next root signs", || active(&service) != before);
+}
+
+#[test]
+fn an_agent_that_has_lost_its_connection_has_time_to_return_before_the_switch() {
+    let service = Service::start(&["--propagation-delay=0s"]);
+    let agent = Process::spawn(service.command(&["agent", "web.test", "--out=tls", "--crls"]));
+    eventually("the agent is known", || counts_an_agent(&service));
+    let before = active(&service);
+    let lost = Instant::now();
+    agent.kill();
+    cli(&service, "rotate").ok();
+    eventually("the next root signs", || active(&service) != before);
+    assert!(lost.elapsed() >= Duration::from_secs(15), "it waited {:?}", lost.elapsed());
 }
 
 #[test]

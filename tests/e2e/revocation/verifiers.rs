@@ -51,6 +51,15 @@ enum Server {
     Database(Database),
 }
 
+impl Server {
+    fn dir(&self) -> PathBuf {
+        match self {
+            Self::Program(_, dir) => dir.path().into(),
+            Self::Database(database) => database.file(""),
+        }
+    }
+}
+
 impl Verifier {
     pub fn start(kind: Kind, service: &Service) -> Self {
         let token = format!("{kind:?}").to_lowercase();
@@ -71,10 +80,7 @@ impl Verifier {
         let visit = |verifier: &Self| verifier.verdict(&Holder::issue(service.dir()).unwrap());
         // A signal would end a server that does not answer yet.
         let _ = visit(&verifier);
-        let dir = match &verifier.server {
-            Server::Program(_, dir) => dir.path().into(),
-            Server::Database(database) => database.file(""),
-        };
+        let dir = verifier.server.dir();
         let mut agent = agent(&dir);
         agent.arg(format!("--exec=cd {} && {}", dir.display(), reload(kind)));
         verifier.agent = Some(Process::spawn(agent));
@@ -94,6 +100,17 @@ impl Verifier {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(Err(error.to_string())),
             Err(error) => Err(error),
         })
+    }
+
+    /// The last lines that the server and its agent have logged.
+    pub fn latest_logs(&self) -> String {
+        let server = fs::read_to_string(self.server.dir().join("log")).unwrap_or_default();
+        let agent = self.agent.as_ref().map(Process::log).unwrap_or_default();
+        let [server, agent] = [server, agent].map(|log| {
+            let lines = Vec::from_iter(log.lines());
+            lines[lines.len().saturating_sub(12)..].join("\n")
+        });
+        format!("{:?} logged:\n{server}\nIts agent logged:\n{agent}", self.kind)
     }
 
     /// The start of its reply.
