@@ -107,11 +107,8 @@ impl Ca {
         let admission = Arc::new(Admission::new(secrets, authenticators, shares, journal.clone()));
         let reports = Reports::new(store.clone(), cache.clone());
         let roster = Arc::new(Roster::new(store.clone(), cache.clone(), &schedule, clock.clone()));
-        // A rotation must not pass a child over. A store that is too full to open has none to read.
-        let loaded = roster.load().await;
-        if !cache.state().authorities.family.signers.is_empty() {
-            loaded?;
-        }
+        // A store that is too full to open cannot be read. A rotation then waits until it can.
+        let _ = roster.load().await;
         let renewals = Renewals {
             cache: cache.clone(),
             store: store.clone(),

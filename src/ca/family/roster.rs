@@ -1,6 +1,12 @@
 //! What each child has last reported, to any replica.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use futures::{TryStreamExt, future};
 use jiff::{SignedDuration, Timestamp};
@@ -30,6 +36,7 @@ pub struct Roster {
     pub(super) interval: SignedDuration,
     started_at: Timestamp,
     entries: Mutex<BTreeMap<String, Child>>,
+    is_loaded: AtomicBool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -72,7 +79,15 @@ impl Roster {
     ) -> Self {
         let interval =
             SignedDuration::from_secs((schedule.propagation_delay.as_secs() / 4).clamp(1, 10));
-        Self { store, cache, started_at: clock.now(), clock, interval, entries: Mutex::default() }
+        Self {
+            store,
+            cache,
+            started_at: clock.now(),
+            clock,
+            interval,
+            entries: Mutex::default(),
+            is_loaded: AtomicBool::new(false),
+        }
     }
 
     /// Calls `visit` for each child that has reported and is not cut off, by name.
@@ -186,11 +201,11 @@ impl Roster {
         records.try_filter(|it| future::ready(it.certificate.is_child())).try_collect().await
     }
 
-    /// Takes up what other replicas were told.
+    /// Takes up what other replicas were told, or what could not be read at the start.
     pub(in crate::ca) async fn reread(&self) -> Result<(), Error> {
         let is_child = |token: &Token| token.role == Role::Subordinate;
-        let is_needed =
-            self.store.is_shared() && self.cache.tokens().tokens.live.iter().any(is_child);
+        let is_needed = !self.is_loaded.load(Ordering::Acquire)
+            || (self.store.is_shared() && self.cache.tokens().tokens.live.iter().any(is_child));
         if is_needed { self.load().await } else { Ok(()) }
     }
 
@@ -209,6 +224,7 @@ impl Roster {
                 Err(error) => return Err(error.into()),
             }
         }
+        self.is_loaded.store(true, Ordering::Release);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use std::{
     io::Write,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use tempfile::TempDir;
@@ -11,7 +12,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_types::StatusExt;
 
 use super::*;
-use crate::harness::{ControlPlane, Process, ServiceBuilder, tool};
+use crate::harness::{ControlPlane, Process, ServiceBuilder, throughout, tool};
 
 /// A small tmpfs. It is mounted in a namespace of its own, which needs no root and leaves nothing.
 pub struct Volume {
@@ -184,4 +185,24 @@ fn with_not_one_byte_to_give_back_it_still_starts_and_serves_the_bundle() {
             ListCertificatesRequest { requester: "system:endpoint".into(), ..Default::default() };
         Client::admin(&service).certificates(filter).len() == 2
     });
+}
+
+#[test]
+fn a_parent_starts_with_not_one_byte_and_then_waits_for_the_child_that_it_had() {
+    let volume = Volume::new("64m");
+    let mut parent = volume.start(Service::builder().arg("--propagation-delay=0s"));
+    crate::family::child(&parent, "eu", "").kill();
+    parent.kill();
+    fs::remove_file(parent.data_dir().join("ballast")).unwrap();
+    volume.fill();
+
+    parent.restart();
+    assert_eq!(Client::admin(&parent).bundle().bundle_pem, parent.bundle());
+    wait_for_problem(&parent, "the disk is full");
+
+    fs::remove_file(volume.filler()).unwrap();
+    let before = active(&parent);
+    eventually("a rotation begins", || cli(&parent, "rotate --request-id one").result());
+    throughout(Duration::from_secs(2), "the old root signs", || active(&parent) == before);
+    says(status(&parent)["rotation"]["waiting_for"].to_string(), "eu");
 }
