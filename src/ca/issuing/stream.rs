@@ -79,7 +79,7 @@ impl Stream {
     }
 
     fn run(self, current: Option<Serial>) -> BoxStream<'static, Result<Issued, Error>> {
-        let next = move |mut stream: Box<Self>| async move {
+        let next = move |mut stream: Self| async move {
             let issued = match stream.held.take() {
                 Some(held) => stream.next(held).await?,
                 None => Box::pin(stream.first(current)).await?,
@@ -87,8 +87,7 @@ impl Stream {
             stream.hold(issued.clone());
             Ok(Some((issued, stream)))
         };
-        // Boxed, or there would be room for it both in the future and beside that.
-        stream::try_unfold(Box::new(self), next).boxed()
+        stream::try_unfold(self, next).boxed()
     }
 
     async fn first(&mut self, current: Option<Serial>) -> Result<Issued, Error> {

@@ -125,8 +125,7 @@ impl Rotations {
         if authority.unknown_leaves {
             warnings.push(format!("whatever {id} signed before it came here stops verifying"));
         }
-        let keepers =
-            ours.list.iter().filter(|it| it.id != id && !authority.is_ours() && it.is_ours());
+        let keepers = ours.list.iter().filter(|it| !authority.is_ours() && it.is_ours());
         for keeper in keepers.filter(|it| it.anchors.contains(&authority.certificate)) {
             let keeper = keeper.id;
             warnings.push(format!(
