@@ -138,6 +138,8 @@ impl Ca {
         let editor =
             Editor { cache: cache.clone(), signing: signing.clone(), clock: clock.clone() };
         let keepers = Arc::new(Keepers::new(journal.clone(), clock.clone())?);
+        // If the store cannot be read, the agents have time to return before it can be written.
+        let _ = keepers.resume().await;
         let crls =
             Arc::new(Crls::new(cache.clone(), journal.clone(), signing.clone(), clock.clone()));
         let planner = Planner {

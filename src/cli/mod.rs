@@ -22,8 +22,8 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-/// Tasks get this long to end, and so to log out of an HSM. A read of standard input or an RSA key
-/// in the making must not hold up the exit.
+/// Enough, as a rule, to log out of an HSM. A read of standard input or an RSA key in the making
+/// must not hold up the exit.
 const WIND_DOWN: Duration = Duration::from_millis(200);
 
 /// Runs the `service-ca` command with this process's arguments, and ends the process.

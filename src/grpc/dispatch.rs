@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 use super::{
     body::{Lent, Reply, Upload, discard},
-    services::{ISSUE_CERTIFICATES, ISTIO, Services},
+    services::{ISSUE_CERTIFICATES, ISTIO, Services, Unverified},
 };
 use crate::{
     api::AS_HEADER,
@@ -220,12 +220,17 @@ impl Dispatcher {
             // A token that has run out must not keep its verifier from new CRLs.
             if request.uri().path() == WATCH_CRLS
                 && (credential.bearer.is_some() || credential.certificate.is_some())
-                && let Ok(session) = admission.admit(credential, load).await
             {
-                call.mark_authenticated();
-                let permits = vec![session.permit.clone()];
-                request.extensions_mut().insert(session);
-                return Ok((self.services.call(request.map(Body::new)).await, permits));
+                match admission.admit(credential, load).await {
+                    Ok(session) => {
+                        call.mark_authenticated();
+                        let permits = vec![session.permit.clone()];
+                        request.extensions_mut().insert(session);
+                        return Ok((self.services.call(request.map(Body::new)).await, permits));
+                    }
+                    Err(error) if error.kind().is_refusal() => {}
+                    Err(_) => _ = request.extensions_mut().insert(Unverified),
+                }
             }
             let holder = Holder::Anonymous(peer.ip());
             let mut permits = vec![admission.take(holder, load)?.into()];

@@ -99,6 +99,9 @@ impl FamilyStatus {
         });
         self.problems.extend([leaked.collect(), shared, ending].into_iter().flat_map(first_of));
         self.warnings.extend(first_of(away).chain(first_of(forging)));
+        if ours.has_children() && !roster.is_loaded() {
+            self.warnings.push("the children are not all shown until the store can be read".into());
+        }
     }
 
     fn add_parent(

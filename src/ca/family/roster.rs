@@ -201,10 +201,14 @@ impl Roster {
         records.try_filter(|it| future::ready(it.certificate.is_child())).try_collect().await
     }
 
+    pub(super) fn is_loaded(&self) -> bool {
+        self.is_loaded.load(Ordering::Acquire)
+    }
+
     /// Takes up what other replicas were told, or what could not be read at the start.
     pub(in crate::ca) async fn reread(&self) -> Result<(), Error> {
         let is_child = |token: &Token| token.role == Role::Subordinate;
-        let is_needed = !self.is_loaded.load(Ordering::Acquire)
+        let is_needed = !self.is_loaded()
             || (self.store.is_shared() && self.cache.tokens().tokens.live.iter().any(is_child));
         if is_needed { self.load().await } else { Ok(()) }
     }

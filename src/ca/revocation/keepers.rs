@@ -23,7 +23,7 @@ use crate::{
 /// Each process has a document under this.
 const PREFIX: &str = "crl/keepers/";
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// An agent has so long to return, after its stream has ended or its process here has died.
+/// An agent has so long to return, after its stream has ended or this process has started.
 const LIFETIME: SignedDuration = SignedDuration::from_secs(15);
 const MAX_PROCESSES: usize = 256;
 
@@ -81,13 +81,24 @@ impl Keepers {
         Registration(self.clone(), stream)
     }
 
+    /// Counts those of earlier processes as just lost, since none could return while the CA was stopped.
+    pub(in crate::ca) async fn resume(&self) -> Result<(), Error> {
+        let earlier = self.of_others(Timestamp::MIN).await?;
+        self.own.lock().lost_at.extend(earlier.into_iter().map(|it| (it, Instant::now())));
+        Ok(())
+    }
+
     /// Takes up what the other processes have said.
     pub(in crate::ca) async fn reread(&self) -> Result<(), Error> {
+        let others = self.of_others(self.clock.now()).await?;
+        *self.others.lock() = others;
+        Ok(())
+    }
+
+    async fn of_others(&self, as_of: Timestamp) -> Result<Vec<Keeper>, Error> {
         let store = &self.journal.store;
         let mut others = Vec::new();
-        for DocumentHead { key, .. } in
-            store.documents(PREFIX, self.clock.now(), MAX_PROCESSES).await?
-        {
+        for DocumentHead { key, .. } in store.documents(PREFIX, as_of, MAX_PROCESSES).await? {
             // One that cannot be read must not stop a rotation.
             if key != self.document
                 && let Ok(Some(document)) = store.document(&key).await
@@ -95,8 +106,7 @@ impl Keepers {
                 others.extend(serde_json::from_str::<Vec<_>>(&document.value).unwrap_or_default());
             }
         }
-        *self.others.lock() = others;
-        Ok(())
+        Ok(others)
     }
 
     pub(in crate::ca) fn is_empty(&self) -> bool {
@@ -158,10 +168,12 @@ impl Own {
     }
 
     fn end(&mut self, stream @ (peer, _): StreamId) {
-        let keeper = self.connected.remove(&stream);
+        let Some(keeper) = self.connected.remove(&stream) else { return };
         // An agent says what it has loaded by opening a new stream beside the old one.
-        let is_replaced = self.connected.range(stream..=(peer, u64::MAX)).next().is_some();
-        self.lost_at.extend(keeper.filter(|_| !is_replaced).map(|it| (it, Instant::now())));
+        let mut later = self.connected.range(stream..=(peer, u64::MAX));
+        if !later.any(|(_, it)| it.name == keeper.name) {
+            self.lost_at.insert(keeper, Instant::now());
+        }
     }
 }
 

@@ -12,9 +12,8 @@ use tokio::{sync::watch, time::timeout};
 
 use super::{Crls, Keepers, findings, keepers::Registration};
 use crate::{
-    ca::{Error, ErrorKind, Session, StateCache},
+    ca::{Error, ErrorKind, Session, State, StateCache},
     pki::{AuthorityId, crl_pem, sha256},
-    rotation::ChangeError,
 };
 
 /// Each new set has servers reload, so revocations that come together share one.
@@ -59,17 +58,25 @@ impl CrlSets {
 
     /// Fails rather than leave one of ours out: a verifier is better off with the set that it has.
     pub async fn get(&self) -> Result<Arc<CrlSet>, Error> {
-        let state = self.cache.state();
+        loop {
+            let state = self.cache.state();
+            let outcome = self.of(&state).await;
+            // One of its authorities may have retired while the others' lists were signed.
+            if outcome.is_ok()
+                || self.cache.state().authorities_version == state.authorities_version
+            {
+                return outcome;
+            }
+        }
+    }
+
+    async fn of(&self, state: &State) -> Result<Arc<CrlSet>, Error> {
         let ours = &state.unless_halted()?.authorities;
         let mut lists = Vec::new();
         let mut authorities = Vec::new();
         let mut content = Vec::new();
         for authority in ours.list.iter().filter(|it| it.is_ours() && it.certificate.signs_crls()) {
-            let signed = match self.crls.signed(authority.id).await {
-                // It has retired while the others' lists were signed.
-                Err(Error::NoKey(_) | Error::Change(ChangeError::Unknown(_))) => continue,
-                outcome => outcome?,
-            };
+            let signed = self.crls.signed(authority.id).await?;
             let day = signed.at.as_second() / DAY_SECONDS;
             let inherited = authority.inherited.entries().len();
             content
@@ -115,7 +122,7 @@ impl CrlSets {
         let start = (self.clone(), self.version.subscribe(), version, keeper);
         let sets = stream::try_unfold(start, async |(sets, mut changes, sent, mut keeper)| {
             loop {
-                review(&mut keeper).await;
+                review(&mut keeper).await?;
                 let set = sets.get().await?;
                 if set.version != sent {
                     let version = set.version.clone();
@@ -123,7 +130,7 @@ impl CrlSets {
                 }
                 // `sets` holds the sender, so this ends only with a change.
                 while timeout(REVIEW_EVERY, changes.changed()).await.is_err() {
-                    review(&mut keeper).await;
+                    review(&mut keeper).await?;
                 }
             }
         });
@@ -144,12 +151,14 @@ impl CrlSets {
     }
 }
 
-/// Stops counting a keeper whose credential has ended. An outage says nothing of that.
-async fn review(keeper: &mut Option<(Registration, Session)>) {
+/// Fails once a keeper's credential has ended, so that it returns with its present one. An outage
+/// says nothing of that.
+async fn review(keeper: &mut Option<(Registration, Session)>) -> Result<(), Error> {
     if let Some((_, session)) = keeper
         && let Err(error) = session.refresh().await
         && matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::Denied)
     {
-        *keeper = None;
+        return Err(error);
     }
+    Ok(())
 }

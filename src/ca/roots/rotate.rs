@@ -175,6 +175,8 @@ impl Rotations {
         let mut rotation = Rotation::of_compromise(before, after, dropped, unreachable, *dry_run);
         rotation.count_restarts(self.planner.reports.best_known().await.as_ref(), "all at once");
         rotation.warn_of_mesh(&self.settings.schedule);
+        // The leak is dealt with, and must be reported even if this fails.
+        let _ = self.planner.roster.reread().await;
         rotation.move_children(&self.planner.roster, request.leaked_child.as_deref());
         if self.settings.has_parent && after.is_vacant() {
             rotation.warnings.push(

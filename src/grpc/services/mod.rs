@@ -14,11 +14,11 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::server::Builder as Reflection;
 use tower::{Service, ServiceExt};
 
-pub use self::istio::PATH as ISTIO;
 use self::{
     istio::Istio,
     server::{Answer, Server},
 };
+pub use self::{istio::PATH as ISTIO, trust::Unverified};
 use crate::{
     api::{
         DESCRIPTORS, servers::admin_service_server::AdminServiceServer,

@@ -1,5 +1,8 @@
 //! `TrustService`.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
 use tokio_stream::{StreamExt, wrappers::WatchStream};
 use tonic::{Request, Response};
 
@@ -10,6 +13,13 @@ use crate::{
     pki,
     wire::{Stream, parse, render::bundle},
 };
+
+/// Marks a watcher whose credential could not be checked just now. A rotation does not wait for it,
+/// so its stream ends soon, and it tries again.
+#[derive(Clone)]
+pub struct Unverified;
+
+const UNVERIFIED_STREAM: Duration = Duration::from_secs(2);
 
 #[tonic::async_trait]
 impl TrustService for Server {
@@ -86,6 +96,9 @@ impl TrustService for Server {
                 authority_ids: set.authorities.iter().map(ToString::to_string).collect(),
             })
         });
-        Ok(Response::new(Box::pin(messages)))
+        Ok(Response::new(match extensions.get::<Unverified>() {
+            Some(_) => Box::pin(futures::StreamExt::take_until(messages, sleep(UNVERIFIED_STREAM))),
+            None => Box::pin(messages),
+        }))
     }
 }

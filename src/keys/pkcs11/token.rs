@@ -1,11 +1,13 @@
 //! A token that comes and goes. After any failure it is logged in to again, once.
 
 use std::{
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::{RwLock, RwLockWriteGuard};
+use tokio::runtime::Handle;
 
 use super::{
     link::{Link, TokenSettings, Visit},
@@ -52,5 +54,15 @@ impl Token {
             state.next_login = Instant::now() + LOGIN_INTERVAL;
         }
         attempt(&RwLockWriteGuard::downgrade(state))
+    }
+}
+
+impl Drop for Token {
+    /// Logging out blocks like any other call, and a silent token must not hold up a stop.
+    fn drop(&mut self) {
+        let link = mem::replace(&mut self.state.get_mut().link, Err(unavailable("it is closed")));
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn_blocking(|| drop(link));
+        }
     }
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::*;
 use crate::{
     api::monitoring::metrics,
-    harness::{Process, throughout},
+    harness::{FakeClock, Process, throughout},
     safety::wait_for_problem,
     storage::replica,
 };
@@ -91,16 +91,35 @@ fn no_replica_switches_before_a_connected_agent_has_had_the_next_crl_loaded() {
 }
 
 #[test]
-fn an_agent_that_has_lost_its_connection_has_time_to_return_before_the_switch() {
-    let service = Service::start(&["--propagation-delay=0s"]);
-    let agent = Process::spawn(service.command(&["agent", "web.test", "--out=tls", "--crls"]));
-    eventually("the agent is known", || counts_an_agent(&service));
-    let before = active(&service);
-    let lost = Instant::now();
-    agent.kill();
-    cli(&service, "rotate").ok();
-    eventually("the next root signs", || active(&service) != before);
-    assert!(lost.elapsed() >= Duration::from_secs(15), "it waited {:?}", lost.elapsed());
+fn an_agent_has_time_to_return_before_the_switch_after_a_lost_connection_or_a_long_stop() {
+    let clock = FakeClock::at("-600");
+    let mut service = clock.drives(Service::builder()).arg("--propagation-delay=0s").start();
+    let lose_an_agent = |service: &mut Service, meanwhile: &dyn Fn(&mut Service)| {
+        let words = [
+            "agent",
+            "--bundle-only",
+            "--out=tls",
+            "--crls",
+            "--token-file=service-ca-data/admin.token",
+        ];
+        let agent = Process::spawn(service.command(&words));
+        eventually("the agent is known", || counts_an_agent(service));
+        // It is on record by then.
+        throughout(Duration::from_secs(2), "the agent is known", || counts_an_agent(service));
+        let before = active(service);
+        let lost = Instant::now();
+        agent.kill();
+        meanwhile(service);
+        cli(service, "rotate").ok();
+        eventually("the next root signs", || active(service) != before);
+        assert!(lost.elapsed() >= Duration::from_secs(15), "it waited {:?}", lost.elapsed());
+    };
+    lose_an_agent(&mut service, &|_| {});
+    lose_an_agent(&mut service, &|service| {
+        service.kill();
+        clock.step("-300");
+        service.restart();
+    });
 }
 
 #[test]
@@ -130,15 +149,28 @@ fn an_agent_holds_the_switch_until_it_has_the_crl_of_the_root_above_the_next_int
 }
 
 #[test]
-fn an_agent_whose_token_is_deleted_holds_no_rotation() {
+fn an_agent_counts_with_its_next_token_and_with_none_only_gets_the_crls() {
     let service = Service::start(&[]);
-    let token = cli(&service, "token create web --allow web.test").ok();
-    fs::write(service.dir().join("token"), token).unwrap();
+    let give_token = |name| {
+        let token = cli(&service, &format!("token create {name} --allow web.test")).ok();
+        fs::write(service.dir().join("token"), token).unwrap();
+    };
+    give_token("first");
     let agent = ["agent", "--bundle-only", "--out=tls", "--crls", "--token-file=token"];
     let _agent = Process::spawn(service.command(&agent));
     eventually("the agent is known", || counts_an_agent(&service));
-    cli(&service, "token delete web").ok();
+    give_token("next");
+    cli(&service, "token delete first").ok();
+    eventually("the agent is known by its next token", || {
+        cli(&service, "rotate --dry-run -o json").ok().contains("the agent next")
+    });
+
+    cli(&service, "token delete next").ok();
     eventually("the agent is forgotten", || !counts_an_agent(&service));
+    let crls = || fs::read(service.dir().join("tls/crls.pem")).unwrap();
+    let before = crls();
+    holder(&service).revoke(service.dir()).unwrap();
+    eventually("it has the new CRL", || crls() != before);
 }
 
 #[test]

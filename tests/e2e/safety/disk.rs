@@ -199,6 +199,7 @@ fn a_parent_starts_with_not_one_byte_and_then_waits_for_the_child_that_it_had() 
     parent.restart();
     assert_eq!(Client::admin(&parent).bundle().bundle_pem, parent.bundle());
     wait_for_problem(&parent, "the disk is full");
+    says(status(&parent)["warnings"].to_string(), "the children are not all shown");
 
     fs::remove_file(volume.filler()).unwrap();
     let before = active(&parent);
