@@ -130,14 +130,24 @@ impl Rotation {
         after: &Authorities,
         dropped: Vec<AuthorityId>,
         unreachable: Sample,
+        has_parent: bool,
         dry_run: bool,
     ) -> Self {
         let ids = dropped.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let mut plan = vec![format!("Take {ids} out of every bundle, at once and for ever")];
         let mut warnings = vec![format!("every certificate under {ids} stops verifying")];
         if after.is_vacant() {
-            plan.push("Issue nothing until the next intermediate is imported".into());
-            warnings.push(Error::AwaitingIssuer.to_string());
+            if has_parent {
+                plan.push("Issue nothing more: this child must be installed anew".into());
+                warnings.push(
+                    "the other clusters go on trusting the leaked key until `service-ca rotate \
+                     --compromised-subordinate NAME` is run at the parent"
+                        .into(),
+                );
+            } else {
+                plan.push("Issue nothing until the next intermediate is imported".into());
+                warnings.push(Error::AwaitingIssuer.to_string());
+            }
             warnings.push(
                 "until then there is no new bundle, so agents go on trusting the leaked key and its \
                  JWTs: stop the servers that must not"
@@ -163,7 +173,7 @@ impl Rotation {
                 old.id
             )
         }));
-        warnings.extend(imported.map(|old| {
+        warnings.extend(imported.filter(|_| !has_parent).map(|old| {
             format!(
                 "the root {:?} goes too: unless its own key has leaked, `import \
                  --allow-dropped-root` can bring it back",

@@ -172,19 +172,14 @@ impl Rotations {
             dropped = meant(before);
         }
         let unreachable = unreachable(&self.renewals.store, &upkeep, before, &dropped, now).await?;
-        let mut rotation = Rotation::of_compromise(before, after, dropped, unreachable, *dry_run);
+        let has_parent = self.settings.has_parent;
+        let mut rotation =
+            Rotation::of_compromise(before, after, dropped, unreachable, has_parent, *dry_run);
         rotation.count_restarts(self.planner.reports.best_known().await.as_ref(), "all at once");
         rotation.warn_of_mesh(&self.settings.schedule);
         // The leak is dealt with, and must be reported even if this fails.
         let _ = self.planner.roster.reread().await;
         rotation.move_children(&self.planner.roster, request.leaked_child.as_deref());
-        if self.settings.has_parent && after.is_vacant() {
-            rotation.warnings.push(
-                "the other clusters go on trusting the leaked key until `service-ca rotate \
-                 --compromised-subordinate NAME` is run at the parent"
-                    .into(),
-            );
-        }
         if meant(before) != *compromised {
             let advice = "if the root that it made has leaked too, use another request id";
             rotation.warnings.insert(0, format!("this repeats an earlier request: {advice}"));

@@ -64,11 +64,15 @@ fn a_certificate_is_issued_found_and_revoked() {
     assert_eq!(newest.stdout.lines().count(), 2);
     says(cli(&service, "list --revoked -o csv").ok(), ",superseded,admin,CN=web.shop.svc,,false\n");
 
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let mut unread = service.command(&["list"]);
-    let ended = unread.stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    let unread = |words: &[&str]| {
+        let (_, writer) = std::io::pipe().unwrap();
+        service.command(words).stdout(writer).stderr(Stdio::piped()).output().unwrap()
+    };
+    let ended = unread(&["list"]);
     assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
+    let ended = unread(&["token", "create", "lost", "--allow=web.test"]);
+    assert!(!ended.status.success());
+    says(String::from_utf8(ended.stderr).unwrap(), "`token roll` gives it another");
 }
 
 #[test]

@@ -125,7 +125,9 @@ fn a_child_that_reports_its_own_leak_is_a_problem_at_the_parent_until_the_root_i
     cli(&parent, "token delete eu").ok();
     write(&eu, "parent.token", child_token(&parent, "eu", domain));
     eu.restart();
-    says(cli(&eu, "rotate --compromised --yes").ok(), "--compromised-subordinate");
+    let plan = cli(&eu, "rotate --compromised --yes").ok();
+    says(&plan, "--compromised-subordinate");
+    assert!(plan.contains("installed anew") && !plan.contains("`import"), "{plan}");
     let advice = "service-ca rotate --compromised-subordinate eu";
     until_status(&parent, "problems", advice);
     eventually("it is revoked", || {

@@ -12,6 +12,8 @@ use crate::{
     storage::replica,
 };
 
+const KEEPERS: &str = "select count(*) from ca_documents where key like 'crl/keepers/%'";
+
 /// With no delay to hide behind, only the wait for the agents keeps a new issuer's clients working.
 fn verifiers_hold_through(service: &Service, change: impl FnOnce()) {
     let verifiers = Kind::ALL.map(|kind| Verifier::start(kind, service));
@@ -71,8 +73,7 @@ fn no_replica_switches_before_a_connected_agent_has_had_the_next_crl_loaded() {
         [(); 2].map(|()| replica(&database).arg("--propagation-delay=0s").start());
     let agent = ["agent", "web.test", "--out=tls", "--crls", "--exec=test -e reloads"];
     let _agent = Process::spawn(service.command(&agent));
-    let keepers = "select count(*) from ca_documents where key like 'crl/keepers/%'";
-    eventually("the agent is known", || database.sql(keepers) == "1");
+    eventually("the agent is known", || database.sql(KEEPERS) == "1");
 
     let before = active(&service);
     cli(&service, "rotate").ok();
@@ -92,20 +93,16 @@ fn no_replica_switches_before_a_connected_agent_has_had_the_next_crl_loaded() {
 
 #[test]
 fn an_agent_has_time_to_return_before_the_switch_after_a_lost_connection_or_a_long_stop() {
+    let database = Database::start();
     let clock = FakeClock::at("-600");
-    let mut service = clock.drives(Service::builder()).arg("--propagation-delay=0s").start();
+    let mut service = clock.drives(replica(&database)).arg("--propagation-delay=0s").start();
     let lose_an_agent = |service: &mut Service, meanwhile: &dyn Fn(&mut Service)| {
-        let words = [
-            "agent",
-            "--bundle-only",
-            "--out=tls",
-            "--crls",
-            "--token-file=service-ca-data/admin.token",
-        ];
-        let agent = Process::spawn(service.command(&words));
+        let words = ["agent", "--bundle-only", "--out=tls", "--crls"];
+        let mut agent = service.command(&words);
+        agent.arg("--token-file=service-ca-data/admin.token");
+        let agent = Process::spawn(agent);
         eventually("the agent is known", || counts_an_agent(service));
-        // It is on record by then.
-        throughout(Duration::from_secs(2), "the agent is known", || counts_an_agent(service));
+        eventually("it is on record", || database.sql(KEEPERS) != "0");
         let before = active(service);
         let lost = Instant::now();
         agent.kill();
@@ -114,12 +111,12 @@ fn an_agent_has_time_to_return_before_the_switch_after_a_lost_connection_or_a_lo
         eventually("the next root signs", || active(service) != before);
         assert!(lost.elapsed() >= Duration::from_secs(15), "it waited {:?}", lost.elapsed());
     };
-    lose_an_agent(&mut service, &|_| {});
     lose_an_agent(&mut service, &|service| {
         service.kill();
         clock.step("-300");
         service.restart();
     });
+    lose_an_agent(&mut service, &|_| {});
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{
     Remote,
@@ -15,6 +15,9 @@ use crate::{
     cli::offline::reset_admin,
     policy::Rate,
 };
+
+/// A reader that has left is no failure for other commands, which can be run again.
+const UNSEEN: &str = "the token's secret could not be printed: `token roll` gives it another";
 
 /// Manage the tokens that callers use to authenticate to the CA
 #[derive(clap::Args)]
@@ -142,7 +145,7 @@ async fn create(Remote { args, output, connection }: Remote<CreateArgs>) -> Resu
     let created = call_once!(connection.client()?, admin.create_token(request)).await?;
     warn(&created.warnings);
     if output.is_json() {
-        return print_json(&created);
+        return print_json(&created).context(UNSEEN);
     }
     let token = created.token.unwrap_or_default();
     let name = &token.name;
@@ -168,7 +171,7 @@ fn advise(token: &Token, secret: &str, contact: Option<FirstContact>, connection
 
 /// The bearer secret has the first line to itself.
 fn print_secrets(secret: &str, acme_key_id: &str, acme_hmac_key: &str) -> Result<()> {
-    say(secret)?;
+    say(secret).context(UNSEEN)?;
     if !acme_key_id.is_empty() {
         say(format_args!("acme_key_id={acme_key_id}"))?;
         say(format_args!("acme_hmac_key={acme_hmac_key}"))?;
@@ -308,7 +311,7 @@ async fn roll(Remote { args, output, connection }: Remote<RollArgs>) -> Result<(
     // Never retried, since a second roll would end the overlap.
     let rolled = call_once!(connection.client()?, admin.roll_token(request)).await?;
     if output.is_json() {
-        return print_json(&rolled);
+        return print_json(&rolled).context(UNSEEN);
     }
     let token = rolled.token.unwrap_or_default();
     let name = &token.name;
