@@ -33,7 +33,7 @@ pub use length::{rounds, seed};
 pub use network::{OWN_ADDRESS, in_own_network};
 pub use objects::decoded;
 pub use pods::{pod, pod_request};
-pub use process::{Process, free_port};
+pub use process::{Process, free_port, last_lines};
 pub use sds::secrets;
 pub use service::{Refusal, Service, ServiceBuilder};
 pub use tls::trusting;

@@ -104,13 +104,16 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         if thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
             let shown = if self.command.contains("service-ca") { 80 } else { 8 };
-            let end = lines[lines.len().saturating_sub(shown)..].join("\n");
+            let end = last_lines(&self.log(), shown);
             eprintln!("---- the end of the log of `{:.200}`\n{end}", self.command);
         }
     }
+}
+
+pub fn last_lines(log: &str, count: usize) -> String {
+    let lines = Vec::from_iter(log.lines());
+    lines[lines.len().saturating_sub(count)..].join("\n")
 }
 
 type Order = (Command, mpsc::Sender<io::Result<Child>>);

@@ -21,7 +21,7 @@ use tempfile::TempDir;
 
 use super::Database;
 use crate::harness::{
-    Output, Process, Run, Service, binary, eventually, free_port, tool, trusting,
+    Output, Process, Run, Service, binary, eventually, free_port, last_lines, tool, trusting,
 };
 
 const NAME: &str = "verifier.test";
@@ -106,10 +106,7 @@ impl Verifier {
     pub fn latest_logs(&self) -> String {
         let server = fs::read_to_string(self.server.dir().join("log")).unwrap_or_default();
         let agent = self.agent.as_ref().map(Process::log).unwrap_or_default();
-        let [server, agent] = [server, agent].map(|log| {
-            let lines = Vec::from_iter(log.lines());
-            lines[lines.len().saturating_sub(12)..].join("\n")
-        });
+        let [server, agent] = [server, agent].map(|log| last_lines(&log, 12));
         format!("{:?} logged:\n{server}\nIts agent logged:\n{agent}", self.kind)
     }
 
